@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
@@ -15,6 +16,7 @@ import (
 
 const (
 	typeName   = "holdfast"
+	fsType     = "fuse." + typeName
 	devicePath = "/dev/fuse"
 	readAhead  = 4 * maxTransfer
 )
@@ -58,7 +60,7 @@ func attachAsRoot(dir, options string) (int, error) {
 		return 0, fmt.Errorf("open %s: %w", devicePath, err)
 	}
 	options += fmt.Sprintf(",allow_other,fd=%d,rootmode=%o,user_id=0,group_id=%d", fd, unix.S_IFDIR, os.Getegid())
-	if err = unix.Mount(typeName, dir, "fuse."+typeName, unix.MS_NOSUID|unix.MS_NODEV, options); err == nil {
+	if err = unix.Mount(typeName, dir, fsType, unix.MS_NOSUID|unix.MS_NODEV, options); err == nil {
 		return fd, nil
 	}
 	if errors.Is(err, unix.EPERM) {
@@ -101,12 +103,16 @@ func attachAsUser(dir, options string) (int, error) {
 // root may, and without it scans are merely slower.
 func widenReadAhead(dir string) {
 	parent, _ := filepath.EvalSymlinks(filepath.Dir(dir))
-	mounts, _ := mountinfo.GetMounts(mountinfo.SingleEntryFilter(filepath.Join(parent, filepath.Base(dir))))
+	mounts, _ := volumesBelow(filepath.Join(parent, filepath.Base(dir)))
 	for _, mounted := range mounts {
-		if mounted.FSType == "fuse."+typeName {
-			_ = os.WriteFile(fmt.Sprintf("/sys/class/bdi/%d:%d/read_ahead_kb", mounted.Major, mounted.Minor), fmt.Append(nil, readAhead>>10), 0)
-		}
+		_ = os.WriteFile(fmt.Sprintf("/sys/class/bdi/%d:%d/read_ahead_kb", mounted.Major, mounted.Minor), fmt.Append(nil, readAhead>>10), 0)
 	}
+}
+
+// volumesBelow lists the volumes that are mounted at or below dir, without touching them.
+func volumesBelow(dir string) ([]*mountinfo.Info, error) {
+	mounts, err := mountinfo.GetMounts(mountinfo.PrefixFilter(dir))
+	return slices.DeleteFunc(mounts, func(mounted *mountinfo.Info) bool { return mounted.FSType != fsType }), err
 }
 
 // Unmount detaches a mount, even one that is dead or in use.
@@ -122,11 +128,9 @@ func Unmount(dir string) error {
 
 // UnmountAll detaches every volume that is mounted below dir, a path without symbolic links.
 func UnmountAll(dir string) error {
-	mounts, err := mountinfo.GetMounts(mountinfo.PrefixFilter(dir))
+	mounts, err := volumesBelow(dir)
 	for _, mounted := range mounts {
-		if mounted.FSType == "fuse."+typeName {
-			err = errors.Join(err, Unmount(mounted.Mountpoint))
-		}
+		err = errors.Join(err, Unmount(mounted.Mountpoint))
 	}
 	return err
 }

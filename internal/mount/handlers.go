@@ -111,13 +111,13 @@ func (s *fileSystem) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut)
 
 func (s *fileSystem) open(file id.File, flags uint32, out *fuse.OpenOut) fuse.Status {
 	path, err := s.volume.Hold(file)
-	out.OpenFlags = fuse.FOPEN_KEEP_CACHE | fuse.FOPEN_NOFLUSH
+	out.OpenFlags = fuse.FOPEN_KEEP_CACHE
 	if s.options.Direct(path) {
 		if flags&syscall.O_ACCMODE != syscall.O_RDONLY {
 			s.writesDirectly.Store(true)
 		}
 		if s.writesDirectly.Load() {
-			out.OpenFlags = fuse.FOPEN_DIRECT_IO | fuse.FOPEN_NOFLUSH
+			out.OpenFlags = fuse.FOPEN_DIRECT_IO
 		}
 	}
 	return s.status(err)
@@ -127,7 +127,8 @@ func (s *fileSystem) Release(_ <-chan struct{}, in *fuse.ReleaseIn) {
 	s.status(s.volume.Release(id.File(in.NodeId)))
 }
 
-// Flush is refused once, after which the kernel stops asking at every close.
+// Flush is refused once, after which the kernel stops asking at every close. It still writes the
+// file back then, and with the write-back cache not even FOPEN_NOFLUSH prevents that.
 func (*fileSystem) Flush(<-chan struct{}, *fuse.FlushIn) fuse.Status { return fuse.ENOSYS }
 
 func (s *fileSystem) Read(_ <-chan struct{}, in *fuse.ReadIn, buf []byte) (fuse.ReadResult, fuse.Status) {
