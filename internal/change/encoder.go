@@ -24,7 +24,7 @@ func (e *Encoder) Encode(page id.Page, before, after []byte, pack bool) (Record,
 	best := Record{Kind: Whole, Page: page, Data: TrimZeros(after)}
 	// Against zeros a patch is no smaller than the page.
 	if before != nil && len(TrimZeros(before)) > 0 {
-		if e.patch = Diff(e.patch[:0], before, after); len(e.patch) < len(best.Data) {
+		if e.patch = diff(e.patch[:0], before, after); len(e.patch) < len(best.Data) {
 			best.Kind, best.Data = Patch, e.patch
 		}
 	}

@@ -22,8 +22,8 @@ func AppendRun(patch []byte, offset int, data []byte) []byte {
 	return append(patch, data...)
 }
 
-// Diff appends to patch the runs that turn the whole page before into after.
-func Diff(patch, before, after []byte) []byte {
+// diff appends to patch the runs that turn the whole page before into after.
+func diff(patch, before, after []byte) []byte {
 	// Equal stretches are skipped a chunk at a time; runs are found a word at a time.
 	const chunk, word = 256, 8
 	differs := func(at int) bool {

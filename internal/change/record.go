@@ -24,7 +24,7 @@ type Kind uint8
 const (
 	// Whole replaces a page with Data followed by zeros.
 	Whole Kind = 1 + iota
-	// Patch overwrites runs of a page's bytes; Data is built with AppendRun or Diff.
+	// Patch overwrites runs of a page's bytes; Data is built with AppendRun.
 	Patch
 	// Drop turns the blocks from Page.Block up to, but not including, End back into zeros.
 	Drop
