@@ -71,11 +71,17 @@ func TestDirectory(t *testing.T) { contract(t, open(t, t.TempDir())) }
 
 func TestAVanishedDirectoryIsAnOutageAndNotAnEmptyBucket(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "bucket")
-	b := open(t, dir)
+	maker := open(t, dir)
+	require.NoError(t, maker.Put(t.Context(), "key", nil))
+	user := open(t, dir)
 	require.NoError(t, os.RemoveAll(dir))
-	_, err := b.Get(t.Context(), "key")
-	require.Error(t, err)
-	require.NotErrorIs(t, err, bucket.ErrNotFound)
+	open(t, dir) // The doctor does, during the outage.
+	for _, b := range []bucket.Bucket{maker, user} {
+		_, err := b.Get(t.Context(), "key")
+		require.Error(t, err)
+		require.NotErrorIs(t, err, bucket.ErrNotFound)
+		require.Error(t, b.Put(t.Context(), "other", nil))
+	}
 }
 
 func TestS3RetriesWhatS3SaysToRetry(t *testing.T) {

@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -28,6 +29,9 @@ const (
 type directory struct {
 	root string
 	puts *semaphore.Weighted
+	// made is set once the staging directory is known to have existed. Only a first Put makes it:
+	// if opening did, a bucket that has vanished would return, empty, for all who have it open.
+	made atomic.Bool
 }
 
 // parallelPuts is low because more would only spin on the lock of the staging directory.
@@ -39,36 +43,38 @@ func openDirectory(root string) (Bucket, error) {
 		return nil, fmt.Errorf("open bucket: %w", err)
 	}
 	staging := filepath.Join(root, stagingDir)
-	if err := os.MkdirAll(staging, 0o700); err != nil {
-		return nil, fmt.Errorf("open bucket: %w", err)
-	}
 	staged, err := os.ReadDir(staging)
-	if err != nil {
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("open bucket: %w", err)
 	}
+	d := &directory{root: root, puts: semaphore.NewWeighted(parallelPuts)}
+	d.made.Store(err == nil)
 	for _, entry := range staged {
 		if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) > abandonedAfter {
 			_ = os.Remove(filepath.Join(staging, entry.Name())) // The next Open tries again.
 		}
 	}
-	return directory{root, semaphore.NewWeighted(parallelPuts)}, nil
+	return d, nil
 }
 
-func (d directory) String() string { return d.root }
+func (d *directory) String() string { return d.root }
 
-func (d directory) path(key string) string { return filepath.Join(d.root, key) }
+func (d *directory) path(key string) string { return filepath.Join(d.root, key) }
 
 // absent tells a missing object from a missing bucket, such as one whose file system is not
 // mounted. The latter is an outage, and must not read as an empty bucket.
-func (d directory) absent(err error) bool {
+func (d *directory) absent(err error) bool {
 	if !errors.Is(err, fs.ErrNotExist) {
 		return false
+	}
+	if !d.made.Load() {
+		return true
 	}
 	_, err = os.Stat(d.path(stagingDir))
 	return err == nil
 }
 
-func (d directory) open(ctx context.Context, key string) (*os.File, error) {
+func (d *directory) open(ctx context.Context, key string) (*os.File, error) {
 	if err := errors.Join(ctx.Err(), checkKey(key)); err != nil {
 		return nil, err
 	}
@@ -79,7 +85,7 @@ func (d directory) open(ctx context.Context, key string) (*os.File, error) {
 	return file, err
 }
 
-func (d directory) Get(ctx context.Context, key string) ([]byte, error) {
+func (d *directory) Get(ctx context.Context, key string) ([]byte, error) {
 	file, err := d.open(ctx, key)
 	if err != nil {
 		return nil, err
@@ -97,7 +103,7 @@ func (d directory) Get(ctx context.Context, key string) ([]byte, error) {
 	return data, err
 }
 
-func (d directory) GetRange(ctx context.Context, key string, offset int64, into []byte) error {
+func (d *directory) GetRange(ctx context.Context, key string, offset int64, into []byte) error {
 	file, err := d.open(ctx, key)
 	if err != nil {
 		return err
@@ -109,7 +115,7 @@ func (d directory) GetRange(ctx context.Context, key string, offset int64, into 
 	return err
 }
 
-func (d directory) Put(ctx context.Context, key string, data []byte) error {
+func (d *directory) Put(ctx context.Context, key string, data []byte) error {
 	if err := errors.Join(ctx.Err(), checkPut(key, data)); err != nil {
 		return err
 	}
@@ -117,6 +123,12 @@ func (d directory) Put(ctx context.Context, key string, data []byte) error {
 		return err
 	}
 	defer d.puts.Release(1)
+	if !d.made.Load() {
+		if err := os.MkdirAll(d.path(stagingDir), 0o700); err != nil {
+			return err
+		}
+		d.made.Store(true)
+	}
 	staged, err := os.CreateTemp(d.path(stagingDir), "")
 	if err != nil {
 		return err
@@ -149,7 +161,7 @@ func syncDir(name string) error {
 	return errors.Join(dir.Sync(), dir.Close())
 }
 
-func (d directory) Delete(ctx context.Context, key string) error {
+func (d *directory) Delete(ctx context.Context, key string) error {
 	if err := errors.Join(ctx.Err(), checkKey(key)); err != nil {
 		return err
 	}
@@ -159,7 +171,7 @@ func (d directory) Delete(ctx context.Context, key string) error {
 	return nil
 }
 
-func (d directory) List(ctx context.Context, prefix string) iter.Seq2[Object, error] {
+func (d *directory) List(ctx context.Context, prefix string) iter.Seq2[Object, error] {
 	return func(yield func(Object, error) bool) {
 		objects, err := d.list(ctx, prefix)
 		if err != nil {
@@ -174,7 +186,7 @@ func (d directory) List(ctx context.Context, prefix string) iter.Seq2[Object, er
 	}
 }
 
-func (d directory) list(ctx context.Context, prefix string) ([]Object, error) {
+func (d *directory) list(ctx context.Context, prefix string) ([]Object, error) {
 	var objects []Object
 	err := fs.WalkDir(os.DirFS(d.root), path.Dir(prefix), func(key string, entry fs.DirEntry, err error) error {
 		switch {
