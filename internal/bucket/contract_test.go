@@ -1,6 +1,8 @@
 package bucket_test
 
 import (
+	"crypto/tls"
+	"encoding/pem"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -84,19 +86,54 @@ func TestAVanishedDirectoryIsAnOutageAndNotAnEmptyBucket(t *testing.T) {
 	}
 }
 
-func TestS3RetriesWhatS3SaysToRetry(t *testing.T) {
+// fakeS3 returns a bucket that handler serves, over TLS and with HTTP/2 on offer.
+func fakeS3(t *testing.T, handler http.HandlerFunc) bucket.Bucket {
+	server := httptest.NewUnstartedServer(handler)
+	server.TLS = &tls.Config{NextProtos: []string{"h2", "http/1.1"}}
+	server.EnableHTTP2 = true
+	server.StartTLS()
+	t.Cleanup(server.Close)
+	authority := filepath.Join(t.TempDir(), "authority.pem")
+	require.NoError(t, os.WriteFile(authority, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}), 0o600))
+	t.Setenv("AWS_CA_BUNDLE", authority)
 	t.Setenv("AWS_ACCESS_KEY_ID", "key")
 	t.Setenv("AWS_SECRET_ACCESS_KEY", "secret")
 	t.Setenv("AWS_EC2_METADATA_DISABLED", "true")
+	return open(t, "s3://bucket/prefix?endpoint="+server.URL)
+}
+
+func TestS3RequestsDoNotShareAConnection(t *testing.T) {
+	b := fakeS3(t, func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.Proto) })
+	protocol, err := b.Get(t.Context(), "key")
+	require.NoError(t, err)
+	require.Equal(t, "HTTP/1.1", string(protocol))
+}
+
+func TestAnS3ListingThatWouldHideTheLastKeyFails(t *testing.T) {
+	for want, listing := range map[string]string{
+		"in order": "<Contents><Key>prefix/b</Key></Contents><Contents><Key>prefix/a</Key></Contents>",
+		"short":    "<Contents><Key>prefix/a</Key></Contents><IsTruncated>true</IsTruncated>",
+	} {
+		b := fakeS3(t, func(w http.ResponseWriter, _ *http.Request) {
+			fmt.Fprintf(w, "<ListBucketResult>%s</ListBucketResult>", listing)
+		})
+		var last error
+		for _, err := range b.List(t.Context(), "") {
+			last = err
+		}
+		require.ErrorContains(t, last, want)
+	}
+}
+
+func TestS3RetriesWhatS3SaysToRetry(t *testing.T) {
 	var requests atomic.Int32
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+	b := fakeS3(t, func(w http.ResponseWriter, _ *http.Request) {
 		if n := requests.Add(1); n <= 2 {
 			w.WriteHeader([]int{http.StatusServiceUnavailable, http.StatusConflict}[n-1])
 			fmt.Fprintf(w, "<Error><Code>%s</Code></Error>", []string{"SlowDown", "ConditionalRequestConflict"}[n-1])
 		}
-	}))
-	defer server.Close()
-	require.NoError(t, open(t, "s3://bucket/prefix?endpoint="+server.URL).Put(t.Context(), "key", []byte("x")))
+	})
+	require.NoError(t, b.Put(t.Context(), "key", []byte("x")))
 	require.EqualValues(t, 3, requests.Load())
 }
 

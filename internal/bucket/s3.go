@@ -2,6 +2,7 @@ package bucket
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/md5" //nolint:gosec // Content-MD5 is the integrity check that every S3 implementation accepts.
 	"encoding/base64"
@@ -9,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"iter"
+	"net"
 	"net/http"
 	"net/url"
 	"strconv"
@@ -27,8 +29,8 @@ import (
 )
 
 const (
-	// An attempt whose answer has not begun by answerTimeout is repeated on a new connection. The
-	// whole call has callTimeout, plus the time that its bytes take at slowestRate.
+	// An attempt that waits answerTimeout to connect, or for its answer to begin, is repeated on another
+	// connection. The whole call has callTimeout, plus the time that its bytes take at slowestRate.
 	answerTimeout = 10 * time.Second
 	callTimeout   = 30 * time.Second
 	slowestRate   = 1 << 20 // bytes a second
@@ -91,12 +93,8 @@ func openS3(ctx context.Context, location *url.URL) (Bucket, error) {
 	if settings.instanceCredentials {
 		metadata = imds.ClientDefaultEnableState
 	}
-	transport := awshttp.NewBuildableClient().WithTransportOptions(func(t *http.Transport) {
-		t.ResponseHeaderTimeout = answerTimeout
-		t.MaxIdleConnsPerHost = idleConns
-	})
 	loaded, err := config.LoadDefaultConfig(ctx, config.WithRegion(settings.region), config.WithDefaultRegion("us-east-1"),
-		config.WithEC2IMDSClientEnableState(metadata), config.WithHTTPClient(transport), config.WithLogger(logging.Nop{}))
+		config.WithEC2IMDSClientEnableState(metadata), config.WithHTTPClient(newHTTPClient()), config.WithLogger(logging.Nop{}))
 	if err != nil {
 		return nil, fmt.Errorf("open bucket %v: %w", b, err)
 	}
@@ -114,6 +112,17 @@ func openS3(ctx context.Context, location *url.URL) (Bucket, error) {
 		}), "ConditionalRequestConflict")
 	})
 	return b, nil
+}
+
+func newHTTPClient() *awshttp.BuildableClient {
+	return awshttp.NewBuildableClient().WithDialerOptions(func(d *net.Dialer) {
+		d.Timeout = answerTimeout
+	}).WithTransportOptions(func(t *http.Transport) {
+		t.ResponseHeaderTimeout = answerTimeout
+		t.MaxIdleConnsPerHost = idleConns
+		// HTTP/2 keeps a connection that timed out, and would send every retry down the same dead one.
+		t.ForceAttemptHTTP2, t.TLSClientConfig.NextProtos = false, nil
+	})
 }
 
 func (b *s3Bucket) String() string { return "s3://" + b.name + "/" + b.prefix }
@@ -141,6 +150,8 @@ func (b *s3Bucket) explain(verb, key string, err error) error {
 		err = ErrRange
 	case "NoSuchBucket":
 		err = errors.New("the bucket does not exist; create it first")
+	case "PermanentRedirect":
+		err = errors.New("the bucket is in another region; name that with ?region=NAME")
 	}
 	return fmt.Errorf("%s %s in %v: %w", verb, key, b, err)
 }
@@ -156,7 +167,7 @@ func (b *s3Bucket) get(ctx context.Context, key string, byteRange *string, buffe
 	defer deadline.Stop()
 	object, err := b.client.GetObject(ctx, &s3.GetObjectInput{Bucket: &b.name, Key: new(b.prefix + key), Range: byteRange})
 	if err != nil {
-		return b.explain("get", key, err)
+		return b.explain("get", key, cmp.Or(context.Cause(ctx), err)) // The SDK would call the deadline a cancellation.
 	}
 	defer object.Body.Close()
 	if object.ContentLength == nil {
@@ -227,10 +238,13 @@ func (b *s3Bucket) Delete(ctx context.Context, key string) error {
 func (b *s3Bucket) List(ctx context.Context, prefix string) iter.Seq2[Object, error] {
 	return func(yield func(Object, error) bool) {
 		pages := s3.NewListObjectsV2Paginator(b.client, &s3.ListObjectsV2Input{Bucket: &b.name, Prefix: new(b.prefix + prefix)})
-		for pages.HasMorePages() {
+		for last := ""; pages.HasMorePages(); {
 			limited, cancel := context.WithTimeout(ctx, callTimeout)
 			page, err := pages.NextPage(limited)
 			cancel()
+			if err == nil {
+				last, err = checkPage(page, last)
+			}
 			if err != nil {
 				yield(Object{}, b.explain("list", prefix, err))
 				return
@@ -242,4 +256,20 @@ func (b *s3Bucket) List(ctx context.Context, prefix string) iter.Seq2[Object, er
 			}
 		}
 	}
+}
+
+// checkPage returns the last key so far. Callers take that for the newest, so a listing that is out of
+// order, as those of S3's directory buckets are, or that the SDK would end early, must fail.
+func checkPage(page *s3.ListObjectsV2Output, last string) (string, error) {
+	for _, listed := range page.Contents {
+		key := aws.ToString(listed.Key)
+		if key < last {
+			return "", errors.New("the store does not list keys in order; use a general purpose bucket")
+		}
+		last = key
+	}
+	if aws.ToBool(page.IsTruncated) && aws.ToString(page.NextContinuationToken) == "" {
+		return "", errors.New("the store cut the listing short; it must support ListObjectsV2")
+	}
+	return last, nil
 }
