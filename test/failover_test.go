@@ -48,6 +48,17 @@ func TestEachNodeIsKilledAndFrozenUnderLoad(t *testing.T) {
 	require.Equal(t, "t", c.sql(`SELECT (SELECT sum(abalance) FROM pgbench_accounts) = (SELECT sum(delta) FROM pgbench_history)`))
 }
 
+func TestASecondFailoverIsAPromotionToo(t *testing.T) {
+	// Left to itself, the checkpoint after the first would take hours.
+	c := start(t)
+	c.run("tenant", "set", "app", "checkpoint_timeout=10h", "max_wal_size=1GB")
+	c.sql(fill("dirty", 20))
+	for _, timeline := range []string{"2", "3"} {
+		c.failOver()
+		c.eventually("a checkpoint on timeline "+timeline, func() bool { return c.sql(`SELECT timeline_id FROM pg_control_checkpoint()`) == timeline })
+	}
+}
+
 func TestAScanSurvivesItsPageserver(t *testing.T) {
 	c := start(t, withNodes(devcluster.Split()), smallCaches)
 	c.sql(fill("big", 60))

@@ -108,7 +108,23 @@ func Start(ctx context.Context, config Config) (*Server, error) {
 	}
 	_ = s.postmaster.input.Close()
 	s.cause.started()
+	if promote {
+		s.group.Go(func() { s.completePromotion(ctx) })
+	}
 	return s, nil
+}
+
+// promotionGrace is how long the returning clients have the machine to themselves.
+const promotionGrace = time.Second
+
+// completePromotion hurries the checkpoint that follows a promotion, which PostgreSQL would spread
+// over minutes. Until it ends the directory is not promotable, and a failover takes twice as long.
+func (s *Server) completePromotion(ctx context.Context) {
+	select {
+	case <-s.postmaster.exited:
+	case <-time.After(promotionGrace):
+		_ = s.Checkpoint(ctx) // Failing that, the slow one goes on.
+	}
 }
 
 func sleepUntil(ctx context.Context, instant timing.Instant) error {
