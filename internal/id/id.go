@@ -97,5 +97,8 @@ func (p Page) String() string { return fmt.Sprintf("%d:%d", p.File, p.Block) }
 
 // Compare orders pages by file, then block.
 func (p Page) Compare(other Page) int {
-	return cmp.Or(cmp.Compare(p.File, other.File), cmp.Compare(p.Block, other.Block))
+	if p.File != other.File {
+		return cmp.Compare(p.File, other.File)
+	}
+	return cmp.Compare(p.Block, other.Block)
 }

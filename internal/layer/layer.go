@@ -56,7 +56,10 @@ func keyOf(page id.Page, position id.Position) Key {
 func (k Key) page() id.Page { return id.Page{File: k.File, Block: k.Block} }
 
 func (k Key) after(other Key) bool {
-	return cmp.Or(k.page().Compare(other.page()), cmp.Compare(k.Position, other.Position)) > 0
+	if k.page() != other.page() {
+		return k.page().Compare(other.page()) > 0
+	}
+	return k.Position > other.Position
 }
 
 // Info describes a layer.

@@ -53,6 +53,8 @@ type reader struct {
 	store Store
 	// blocks are picked by run, so that neighbouring pages find their blocks already open.
 	blocks [8]blockReader
+	// lookups has one for each run that the read has reached, newest first.
+	lookups []runLookups
 
 	records []byte
 	page    id.Page
@@ -62,6 +64,14 @@ type reader struct {
 	// starts has the offset of each patch.
 	starts []int
 	image  [change.PageSize]byte
+}
+
+// runLookups spares the pages of one read looking the same things up in a run.
+type runLookups struct {
+	blocks    *blockReader
+	drops     drops
+	layer     *Info
+	directory *directory
 }
 
 var readerPool = sync.Pool{New: func() any { return &reader{} }}
@@ -81,7 +91,7 @@ func (s Store) Read(ctx context.Context, view *View, at id.Position, page id.Pag
 func (s Store) AppendRecords(ctx context.Context, records []byte, view *View, at id.Position, pages []id.Page, access Access) ([]byte, error) {
 	r, _ := readerPool.Get().(*reader)
 	defer readerPool.Put(r)
-	defer func() { r.records = nil }()
+	defer func() { r.records, r.lookups = nil, slices.Delete(r.lookups, 0, len(r.lookups)) }()
 	r.store, r.records = s, records
 	for i, page := range pages {
 		for j := range r.blocks {
@@ -97,12 +107,15 @@ func (s Store) AppendRecords(ctx context.Context, records []byte, view *View, at
 func (r *reader) appendPage(ctx context.Context, view *View, at id.Position, page id.Page) error {
 	first := len(r.records)
 	r.page, r.based, r.patches, r.starts = page, false, r.patches[:0], r.starts[:0]
-	for ; view != nil && !r.based; view, at = view.Parent, min(at, view.Origin) {
+	for depth := 0; view != nil && !r.based; view, at = view.Parent, min(at, view.Origin) {
 		for i := len(view.Memtables) - 1; i >= 0 && !r.based; i-- {
 			view.Memtables[i].search(r, page, at)
 		}
-		for i := len(view.Runs) - 1; i >= 0 && !r.based; i-- {
-			if err := r.searchRun(ctx, &r.blocks[i%len(r.blocks)], &view.Runs[i], keyOf(page, at)); err != nil {
+		for i := len(view.Runs) - 1; i >= 0 && !r.based; i, depth = i-1, depth+1 {
+			if depth == len(r.lookups) {
+				r.lookups = append(r.lookups, runLookups{blocks: &r.blocks[depth%len(r.blocks)]})
+			}
+			if err := r.searchRun(ctx, &r.lookups[depth], &view.Runs[i], keyOf(page, at)); err != nil {
 				return err
 			}
 		}
@@ -142,21 +155,19 @@ func (r *reader) takeZeros() {
 }
 
 // searchRun takes a page's versions up to key, back to the run's last drop of it.
-func (r *reader) searchRun(ctx context.Context, blocks *blockReader, run *Run, key Key) error {
+func (r *reader) searchRun(ctx context.Context, c *runLookups, run *Run, key Key) (err error) {
 	if key.Position <= run.Start {
 		return nil
 	}
-	oldest := keyOf(key.page(), 0)
-	if run.HasDrops {
-		dropped, err := r.store.drops(ctx, run, blocks.access)
-		if err != nil {
+	if run.HasDrops && c.drops == nil {
+		if c.drops, err = r.store.drops(ctx, run, c.blocks.access); err != nil {
 			return err
 		}
-		oldest.Position = dropped.latest(key.page(), 0, key.Position)
 	}
+	oldest := keyOf(key.page(), c.drops.latest(key.page(), 0, key.Position))
 	i := sort.Search(len(run.Layers), func(i int) bool { return run.Layers[i].First.after(key) })
 	for i--; i >= 0 && !r.based && !oldest.after(run.Layers[i].Last); i-- {
-		if err := r.searchLayer(ctx, blocks, &run.Layers[i], oldest, key); err != nil {
+		if err := r.searchLayer(ctx, c, &run.Layers[i], oldest, key); err != nil {
 			return err
 		}
 	}
@@ -167,14 +178,20 @@ func (r *reader) searchRun(ctx context.Context, blocks *blockReader, run *Run, k
 }
 
 // searchLayer takes a page's versions from newest back to oldest.
-func (r *reader) searchLayer(ctx context.Context, blocks *blockReader, layer *Info, oldest, newest Key) error {
-	d, err := r.store.directory(ctx, layer, blocks.access)
-	if err != nil || !d.has(newest.page()) {
-		return err
+func (r *reader) searchLayer(ctx context.Context, c *runLookups, layer *Info, oldest, newest Key) (err error) {
+	if c.layer != layer {
+		if c.directory, err = r.store.directory(ctx, layer, c.blocks.access); err != nil {
+			return err
+		}
+		c.layer = layer
+	}
+	d := c.directory
+	if !d.has(newest.page()) {
+		return nil
 	}
 	i := sort.Search(len(d.blocks), func(i int) bool { return d.blocks[i].First.after(newest) })
 	for i--; i >= 0 && !r.based && !oldest.after(d.blocks[i].Last); i-- {
-		versions, err := blocks.load(ctx, r.store, layer, d, &d.blocks[i])
+		versions, err := c.blocks.load(ctx, r.store, layer, d, &d.blocks[i])
 		if err != nil {
 			return err
 		}

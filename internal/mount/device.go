@@ -18,7 +18,7 @@ const (
 	typeName   = "holdfast"
 	fsType     = "fuse." + typeName
 	devicePath = "/dev/fuse"
-	readAhead  = 4 * maxTransfer
+	readAhead  = 8 * maxTransfer
 )
 
 // Available says what keeps this process from mounting, or nil.
