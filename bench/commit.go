@@ -124,7 +124,13 @@ func (b *bench) commit() {
 		}
 		compare(c, "TPC-B, 8 clients, another node's endpoint and HAProxy", 8, nil, c.relayed, proxied)
 		compare(c, "one client inserting", 1, inserts, c.all()...)
-		compare(c, "cached reads, 8 clients", 8, []string{"--select-only"}, c.direct, c.peer.url)
+		if name := "cached reads, 8 clients"; b.wanted(name) {
+			for _, url := range c.all() {
+				// A read of a page that was updated has to prune it, and so to write.
+				b.sql(url, `VACUUM pgbench_accounts`, `CREATE EXTENSION pg_prewarm`, `SELECT pg_prewarm('pgbench_accounts'), pg_prewarm('pgbench_accounts_pkey')`)
+			}
+			compare(c, name, 8, []string{"--select-only"}, c.direct, c.peer.url)
+		}
 		b.sysbench(c)
 	}))
 	if name := "one client inserting, 1 ms flushes"; b.wanted(name) {

@@ -55,7 +55,7 @@ var suites = []struct {
 	run  func(*bench)
 }{
 	{"failover", (*bench).failover}, {"peers", (*bench).peers}, {"steady", (*bench).steady}, {"shards", (*bench).shards},
-	{"commit", (*bench).commit}, {"bulk", (*bench).bulk}, {"branch", (*bench).branch}, {"footprint", (*bench).footprint},
+	{"commit", (*bench).commit}, {"bulk", (*bench).bulk}, {"page", (*bench).page}, {"branch", (*bench).branch}, {"footprint", (*bench).footprint},
 }
 
 func main() {
@@ -64,6 +64,10 @@ func main() {
 	flag.DurationVar(&b.run, "run", time.Minute, "length of each throughput run")
 	only := flag.String("only", "", "measure only the rows whose names match this pattern")
 	flag.Parse()
+	if os.Getenv(echoVariable) != "" {
+		echo()
+		return
+	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	b.ctx = ctx
 	err := b.scoped(func() {
