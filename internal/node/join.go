@@ -73,18 +73,27 @@ func (j joiner) admit(ctx context.Context) (membership, error) {
 	case known.Node != j.node:
 		return known, fmt.Errorf("%s holds the data of node %s; give this node a directory of its own", j.dir, known.Node)
 	case known.Bucket != j.bucket.String():
-		if _, err := j.readMarker(ctx, joinPatience); err != nil {
+		if err := j.recheck(ctx, known, joinPatience); err != nil {
 			return known, err
 		}
 		known.Bucket = j.bucket.String()
 		return known, j.remember(known)
 	}
-	_, err = j.readMarker(ctx, recheckPatience)
+	err = j.recheck(ctx, known, recheckPatience)
 	if err != nil && !errors.Is(err, charter.ErrWrongBucket) {
 		j.logger.Warn("starting without the bucket", "error", err)
 		return known, nil
 	}
 	return known, err
+}
+
+// recheck refuses a member of an earlier epoch, even if the recovery kept its cluster's authority.
+func (j joiner) recheck(ctx context.Context, known membership, patience time.Duration) error {
+	marker, err := j.readMarker(ctx, patience)
+	if err == nil && marker.Epoch != known.Marker.Epoch {
+		return charter.ErrSuperseded
+	}
+	return err
 }
 
 func (j joiner) readMarker(ctx context.Context, patience time.Duration) (charter.Marker, error) {

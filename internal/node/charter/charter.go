@@ -32,6 +32,9 @@ var (
 // ErrWrongBucket is an answer from the bucket, as opposed to an outage.
 var ErrWrongBucket = errors.New("wrong bucket")
 
+// ErrSuperseded is the ErrWrongBucket of a node whose epoch is over.
+var ErrSuperseded = fmt.Errorf("%w: %w", ErrWrongBucket, ledger.ErrSuperseded)
+
 // Fingerprint identifies a cluster: it is the hash of its authority's certificate.
 type Fingerprint [sha256.Size]byte
 
@@ -86,15 +89,16 @@ func markers(ctx context.Context, b bucket.Bucket) ([]Marker, error) {
 // Find returns the marker of a cluster that owns the bucket.
 func Find(ctx context.Context, b bucket.Bucket, cluster Fingerprint) (Marker, error) {
 	all, err := markers(ctx, b)
-	switch at := slices.IndexFunc(all, func(m Marker) bool { return m.Cluster == cluster }); {
+	switch {
 	case err != nil:
 		return Marker{}, err
-	case at < 0:
-		return Marker{}, fmt.Errorf("%w: %v belongs to another cluster than this node's credentials", ErrWrongBucket, b)
-	case at < len(all)-1:
-		return Marker{}, fmt.Errorf("%w: %w", ErrWrongBucket, ledger.ErrSuperseded)
+	case all[len(all)-1].Cluster == cluster:
+		// It may have earlier epochs too: each attempt at a recovery claims one.
+		return all[len(all)-1], nil
+	case slices.ContainsFunc(all, func(m Marker) bool { return m.Cluster == cluster }):
+		return Marker{}, ErrSuperseded
 	default:
-		return all[at], nil
+		return Marker{}, fmt.Errorf("%w: %v belongs to another cluster than this node's credentials", ErrWrongBucket, b)
 	}
 }
 

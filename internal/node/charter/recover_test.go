@@ -45,3 +45,23 @@ func TestRecoveryKeepsBranchesThatAreNewerThanTheCatalogsCopy(t *testing.T) {
 	}
 	require.Equal(t, map[string]timing.Stamp{"app/before": 1, "app/main": 2, "app/recovered-3": 3}, moments)
 }
+
+func TestARepeatedRecoveryOwnsTheBucket(t *testing.T) {
+	ctx := t.Context()
+	b, err := bucket.Open(ctx, t.TempDir())
+	require.NoError(t, err)
+	lost, fresh := charter.Marker{Cluster: charter.Fingerprint{1}}, charter.Marker{Cluster: charter.Fingerprint{2}}
+	require.NoError(t, charter.Claim(ctx, b, lost))
+
+	// The first attempt got no further than its claim.
+	fresh.Epoch = 1
+	require.NoError(t, charter.Claim(ctx, b, fresh))
+	_, err = charter.Recover(ctx, b, fresh)
+	require.NoError(t, err)
+
+	found, err := charter.Find(ctx, b, fresh.Cluster)
+	require.NoError(t, err)
+	require.Equal(t, id.Epoch(2), found.Epoch)
+	_, err = charter.Find(ctx, b, lost.Cluster)
+	require.ErrorIs(t, err, charter.ErrSuperseded)
+}
