@@ -126,6 +126,8 @@ func (b *builder) addNode(node *catalog.Node, loads *scheduler.Scheduler) {
 	} else if b.Controller == "" || status.State == api.Offline {
 		status.State = api.Offline
 		b.alert("node %s is offline", node.Name)
+	} else {
+		b.alert("node %s does not answer", node.Name)
 	}
 	status.Roles, status.PID, status.Zone, status.Address, status.Installations = identity.Roles, identity.PID, identity.Zone, identity.Address, identity.Installations
 	if node.Policy != api.Normal && node.Policy != api.Paused {
