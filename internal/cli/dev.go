@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -83,10 +84,14 @@ func absolute(path string) string {
 	return path
 }
 
-// checkShape refuses the flags that only a new cluster can follow, if this one is otherwise.
+// checkShape refuses a cluster of other hosts, and the flags that only a new cluster can follow if
+// this one is otherwise.
 func (o *devOptions) checkShape(cmd *cobra.Command, dir clusterdir.Dir, nodes clusterdir.Nodes) error {
 	first := nodes.Names()[0]
 	config := nodes[first].Resolved(dir.NodeDir(first))
+	if !net.ParseIP(config.Host()).IsLoopback() {
+		return fmt.Errorf("the cluster in %s runs on hosts such as %s, not on loopback; choose another --dir", dir, config.Host())
+	}
 	for flag, same := range map[string]bool{
 		"port":   strings.HasSuffix(config.Address, fmt.Sprint(":", o.port)),
 		"split":  (len(config.Roles) > 0) == o.split,
