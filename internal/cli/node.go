@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"log/slog"
 	"net"
@@ -121,7 +122,11 @@ func newNodeRemoveCommand() *cobra.Command {
 	return administer("remove NODE", "Move everything off a node, its copies of logs too, and forget it", cobra.ExactArgs(1), func(s session, args []string) error {
 		name := nodeName(args[0])
 		if err := s.Submit(s.ctx, api.Request{RemoveNode: &api.RemoveNode{Name: name}}); err != nil {
-			return err
+			// After an interrupted command the cluster has forgotten the node, but the directory has not.
+			refusal, refused := errors.AsType[*api.Refusal](err)
+			if _, unlisted := os.Stat(s.dir.ConfigPath(name)); unlisted != nil || !refused || refusal.Code != api.NotFound {
+				return err
+			}
 		}
 		node, err := s.followPolicy(name)
 		if err == nil && node.Name != "" {
