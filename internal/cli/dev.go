@@ -93,7 +93,7 @@ func (o *devOptions) checkShape(cmd *cobra.Command, dir clusterdir.Dir, nodes cl
 		return fmt.Errorf("the cluster in %s runs on hosts such as %s, not on loopback; choose another --dir", dir, config.Host())
 	}
 	for flag, same := range map[string]bool{
-		"port":   strings.HasSuffix(config.Address, fmt.Sprint(":", o.port)),
+		"port":   config.Port() == o.port,
 		"split":  (len(config.Roles) > 0) == o.split,
 		"bucket": config.Bucket == absolute(o.bucket),
 	} {

@@ -64,7 +64,7 @@ func (f *founding) found(cmd *cobra.Command, specs []string, claim func(context.
 	if chosenDir(cmd) == "" {
 		return founded{}, errors.New("name a new directory for the cluster's keys with --cluster")
 	}
-	nodes, addresses := clusterdir.Nodes{}, map[string]bool{}
+	nodes, addresses, highestPort := clusterdir.Nodes{}, map[string]bool{}, f.port
 	for _, spec := range specs {
 		name, config, err := parseNode(spec, f.port)
 		if _, taken := nodes[name]; err == nil && (taken || addresses[config.Host()]) {
@@ -74,14 +74,14 @@ func (f *founding) found(cmd *cobra.Command, specs []string, claim func(context.
 			return founded{}, err
 		}
 		config.Bucket, config.Timing, config.PostgresBin = absolute(f.bucket), f.timing, f.postgresBin
-		nodes[name], addresses[config.Host()] = config, true
+		nodes[name], addresses[config.Host()], highestPort = config, true, max(highestPort, config.Port())
 	}
 	dir, err := clusterDir(cmd)
 	if err == nil {
 		err = dir.Prepare()
 	}
 	if err == nil {
-		err = dir.Create(cmd.Context(), nodes, f.port+1, claim)
+		err = dir.Create(cmd.Context(), nodes, highestPort+1, claim)
 	}
 	result := founded{Cluster: string(dir), Bundles: map[id.Node]string{}}
 	for name := range nodes {

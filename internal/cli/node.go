@@ -4,10 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
 	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
 
 	"github.com/dustin/go-humanize/english"
@@ -74,9 +72,7 @@ func newNodeAddCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		_, port, _ := net.SplitHostPort(nodes[nodes.Names()[0]].Address)
-		usual, _ := strconv.ParseUint(port, 10, 16)
-		name, config, err := parseNode(args[0], uint16(usual))
+		name, config, err := parseNode(args[0], nodes[nodes.Names()[0]].Port())
 		if err == nil && roles != "" {
 			err = config.Set("roles", roles)
 		}

@@ -93,6 +93,18 @@ func (c Config) Host() string {
 	return host
 }
 
+// Port returns the port of Address.
+func (c Config) Port() uint16 {
+	_, port, _ := net.SplitHostPort(c.Address)
+	number, _ := strconv.ParseUint(port, 10, 16)
+	return uint16(number)
+}
+
+// bindHost is where the node's ports are opened.
+func (c Config) bindHost() string { return cmp.Or(c.Listen, c.Host()) }
+
+func (c Config) bindAddress() string { return net.JoinHostPort(c.bindHost(), strconv.Itoa(int(c.Port()))) }
+
 // RoleDir returns where a role keeps its files.
 func (c Config) RoleDir(role api.Role) string { return filepath.Join(c.Dir, string(role)) }
 

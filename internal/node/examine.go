@@ -60,8 +60,7 @@ func Examine(ctx context.Context, config Config) (findings []api.Finding) {
 
 // ExaminePort checks, before a node's start, that it could listen.
 func ExaminePort(config Config) api.Finding {
-	_, port, _ := net.SplitHostPort(config.Address)
-	listener, err := net.Listen("tcp", net.JoinHostPort(cmp.Or(config.Listen, config.Host()), port))
+	listener, err := net.Listen("tcp", config.bindAddress())
 	if err != nil {
 		return finding("port", "", fmt.Errorf("%w; unless the node is running, free the port or correct address and listen", err))
 	}

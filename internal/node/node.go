@@ -13,7 +13,6 @@ import (
 	"log/slog"
 	"maps"
 	"math/rand/v2"
-	"net"
 	"os"
 	"slices"
 	"sync"
@@ -150,9 +149,6 @@ func (n *node) onChange() {
 	}
 }
 
-// bindHost is where the node's ports are opened.
-func (n *node) bindHost() string { return cmp.Or(n.config.Listen, n.config.Host()) }
-
 func (n *node) roleLogger(role api.Role) *slog.Logger { return n.logger.With("role", role) }
 
 // prepare takes the directory and checks that the node belongs to the cluster.
@@ -195,8 +191,7 @@ func (n *node) prepare(ctx context.Context) (err error) {
 }
 
 func (n *node) startMesh(context.Context) error {
-	_, port, _ := net.SplitHostPort(n.config.Address)
-	listener, err := n.machine.Listen(net.JoinHostPort(n.bindHost(), port))
+	listener, err := n.machine.Listen(n.config.bindAddress())
 	if err != nil {
 		return err
 	}
@@ -262,7 +257,7 @@ func (n *node) startCompute(context.Context) (err error) {
 			return err
 		}
 		n.compute, err = compute.Start(compute.Options{
-			Dir: n.config.RoleDir(api.ComputeRole), Host: n.bindHost(), PostgresBin: n.config.PostgresBin,
+			Dir: n.config.RoleDir(api.ComputeRole), Host: n.config.bindHost(), PostgresBin: n.config.PostgresBin,
 			CacheBytes: int64(n.config.ComputeCache), SharedBuffersBytes: int64(n.config.SharedBuffers),
 			Credentials: n.credentials, Server: n.server, Addresses: n.addresses.all, Clock: func() timing.Offset { return n.clock.Load().offset },
 			OnChange: n.onChange, Timing: n.settings, Logger: n.roleLogger(api.ComputeRole),
@@ -274,7 +269,7 @@ func (n *node) startCompute(context.Context) (err error) {
 		n.onStop(n.compute.Close)
 	}
 	if n.config.Has(api.EndpointRole) {
-		n.endpoint = endpoint.Start(n.mesh, endpoint.Options{Host: n.bindHost(), Gate: gate, Clients: &n.clients, Timing: n.settings, Logger: n.roleLogger(api.EndpointRole)})
+		n.endpoint = endpoint.Start(n.mesh, endpoint.Options{Host: n.config.bindHost(), Gate: gate, Clients: &n.clients, Timing: n.settings, Logger: n.roleLogger(api.EndpointRole)})
 		n.agent.Endpoint, n.agent.Identity.EndpointHost = n.endpoint, n.config.Host()
 		n.onStop(n.endpoint.Close)
 	}
