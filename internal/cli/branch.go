@@ -56,17 +56,13 @@ type listedBranch struct {
 
 func newBranchListCommand() *cobra.Command {
 	return administer("list [TENANT]", "List branches", cobra.MaximumNArgs(1), func(s session, args []string) error {
-		status, err := s.Status(s.ctx)
-		if err == nil && len(args) > 0 {
-			status.Tenants = make([]api.TenantStatus, 1)
-			_, status.Tenants[0], _, err = s.Branch(s.ctx, args[0])
-		}
+		tenants, err := s.tenants(args)
 		if err != nil {
 			return err
 		}
 		listed := []listedBranch{}
 		var rows []table.Row
-		for _, tenant := range status.Tenants {
+		for _, tenant := range tenants {
 			for _, b := range tenant.Branches {
 				listed = append(listed, listedBranch{tenant.Name, b})
 				rows = append(rows, table.Row{tenant.Name + "/" + b.Name, b.State, b.Port, cmp.Or(b.Parent, "-"), describeTime(b.Forked), describeTime(b.RestorableFrom)})
@@ -101,7 +97,7 @@ func newRestoreCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		restored, err := s.awaitServing(args[0], 0)
+		restored, err := s.awaitServing(args[0])
 		if err != nil {
 			return err
 		}

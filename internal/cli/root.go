@@ -128,13 +128,23 @@ func administer(use, short string, args cobra.PositionalArgs, run func(s session
 	return cmd
 }
 
+// tenants returns the tenant that a command's optional argument names, or else all.
+func (s session) tenants(args []string) ([]api.TenantStatus, error) {
+	if len(args) > 0 {
+		_, tenant, _, err := s.Branch(s.ctx, args[0])
+		return []api.TenantStatus{tenant}, err
+	}
+	status, err := s.Status(s.ctx)
+	return status.Tenants, err
+}
+
 // startLimit is how long a command waits for a PostgreSQL to start. The start itself goes on.
 const startLimit = 2 * time.Minute
 
-func (s session) awaitServing(name string, after id.Term) (api.BranchStatus, error) {
+func (s session) awaitServing(name string) (api.BranchStatus, error) {
 	ctx, cancel := context.WithTimeoutCause(s.ctx, startLimit, fmt.Errorf("%s does not serve yet; `holdfast status` follows it", name))
 	defer cancel()
-	return s.AwaitServing(ctx, name, after)
+	return s.AwaitServing(ctx, name, 0)
 }
 
 // tell reports one outcome: as JSON, or as a line.

@@ -49,16 +49,12 @@ type scrubbed struct {
 
 func newScrubCommand() *cobra.Command {
 	return administer("scrub [TENANT]", "Check every object in the bucket, and remove those that nothing refers to", cobra.MaximumNArgs(1), func(s session, args []string) error {
-		status, err := s.Status(s.ctx)
-		if err == nil && len(args) > 0 {
-			status.Tenants = make([]api.TenantStatus, 1)
-			_, status.Tenants[0], _, err = s.Branch(s.ctx, args[0])
-		}
+		tenants, err := s.tenants(args)
 		if err != nil {
 			return err
 		}
 		var results []scrubbed
-		for _, tenant := range status.Tenants {
+		for _, tenant := range tenants {
 			for index := range tenant.Shards {
 				found, failure := s.Scrub(s.ctx, id.Shard{Tenant: tenant.ID, Index: uint16(index), Count: uint16(len(tenant.Shards))})
 				if failure != nil {

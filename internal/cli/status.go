@@ -15,7 +15,6 @@ import (
 
 	"holdfast/internal/api"
 	"holdfast/internal/controller/catalog"
-	"holdfast/internal/dashboard"
 	"holdfast/internal/node/admin"
 )
 
@@ -131,38 +130,4 @@ func describeSecondaries(shard api.ShardStatus) string {
 		parts = append(parts, fmt.Sprintf("%s (%s)", name, warmth))
 	}
 	return cmp.Or(strings.Join(parts, ", "), "-")
-}
-
-func newURLCommand() *cobra.Command {
-	var direct, verify bool
-	cmd := administer("url BRANCH", "Print a connection URL that lists every node", cobra.ExactArgs(1), func(s session, args []string) error {
-		options := admin.URLOptions{Direct: direct}
-		if verify {
-			options.Trust = s.dir.TrustPath()
-		}
-		url, err := s.URL(s.ctx, args[0], options)
-		if err != nil {
-			return err
-		}
-		return tell(s, map[string]string{"url": url}, "%s", url)
-	})
-	cmd.Flags().BoolVar(&direct, "direct", false, "list PostgreSQL's own addresses; a deposed primary may then answer with stale rows")
-	cmd.Flags().BoolVar(&verify, "verify-full", false, "have the client verify the server against the cluster's ca.crt")
-	return cmd
-}
-
-func newDashboardCommand() *cobra.Command {
-	var port uint16
-	cmd := administer("dashboard", "Serve the read-only dashboard on this machine", cobra.NoArgs, func(s session, _ []string) error {
-		link, stop, err := dashboard.Serve(fmt.Sprint("127.0.0.1:", port), s.Client)
-		if err != nil {
-			return err
-		}
-		defer stop()
-		err = tell(s, map[string]string{"url": link}, "%s", link)
-		<-s.ctx.Done()
-		return err
-	})
-	cmd.Flags().Uint16Var(&port, "port", 0, "port on 127.0.0.1 (default: any)")
-	return cmd
 }

@@ -16,7 +16,6 @@ import (
 
 	"holdfast/internal/api"
 	"holdfast/internal/controller/catalog"
-	"holdfast/internal/id"
 	"holdfast/internal/node"
 	"holdfast/internal/node/admin"
 	"holdfast/internal/postgres"
@@ -68,7 +67,7 @@ func newTenantCreateCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return s.tellServing(args[0], 0)
+		return s.tellServing(args[0])
 	})
 	shape.addFlags(cmd)
 	cmd.Flags().IntVar(&version, "postgres", 0, "major version of PostgreSQL (default: the newest that most nodes have)")
@@ -85,8 +84,8 @@ func (s session) awaitController() error {
 	return err
 }
 
-func (s session) tellServing(name string, after id.Term) error {
-	branch, err := s.awaitServing(name, after)
+func (s session) tellServing(name string) error {
+	branch, err := s.awaitServing(name)
 	if err != nil {
 		return err
 	}

@@ -23,7 +23,7 @@ func newImportCommand() *cobra.Command {
 			if err := transfer.CutOver(s.ctx, socket); err != nil {
 				return err
 			}
-			return s.tellServing(name, 0)
+			return s.tellServing(name)
 		} else if from == "" {
 			return errors.New("give --from to start an import, or --cutover to end one that is following")
 		}
@@ -44,7 +44,7 @@ func newImportCommand() *cobra.Command {
 			return err
 		}
 		bar.finish()
-		return s.tellServing(name, 0)
+		return s.tellServing(name)
 	})
 	cmd.Long = `Bring an existing PostgreSQL in, with its roles and settings.
 

@@ -228,9 +228,6 @@ func (c *Cluster) Thaw(name id.Node) error { return c.with(name, (*machine).thaw
 // Stop shuts a node down, if it runs, and leaves no process or mount of it.
 func (c *Cluster) Stop(name id.Node) error { return c.with(name, (*machine).stop) }
 
-// StopAll stops every node at once.
-func (c *Cluster) StopAll() error { return c.each((*machine).stop) }
-
 // Wipe deletes what the given roles of a stopped node keep on disk, or without roles all its data.
 func (c *Cluster) Wipe(name id.Node, roles ...api.Role) error {
 	return c.with(name, func(m *machine) error { return m.wipe(roles) })
@@ -238,7 +235,7 @@ func (c *Cluster) Wipe(name id.Node, roles ...api.Role) error {
 
 // Close stops every node and releases the directory. The data stays.
 func (c *Cluster) Close() error {
-	err := c.StopAll()
+	err := c.each((*machine).stop)
 	c.Admin().Close()
 	return errors.Join(err, c.lock.Close())
 }

@@ -68,16 +68,16 @@ type Config struct {
 
 // The files beside a configuration file, unless it names others.
 const (
-	DefaultDir                 = "data"
-	DefaultCredentials         = "node.pem"
-	DefaultPostgresCredentials = "postgres.pem"
+	defaultDir                 = "data"
+	defaultCredentials         = "node.pem"
+	defaultPostgresCredentials = "postgres.pem"
 )
 
 // minCache is the least that any cache needs to be of use.
 const minCache Size = 1 << 20
 
-// AllRoles returns the roles of a node whose configuration names none.
-func AllRoles() []api.Role {
+// allRoles returns the roles of a node whose configuration names none.
+func allRoles() []api.Role {
 	return []api.Role{api.ControllerRole, api.SafekeeperRole, api.PageserverRole, api.ComputeRole, api.EndpointRole}
 }
 
@@ -103,7 +103,9 @@ func (c Config) Port() uint16 {
 // bindHost is where the node's ports are opened.
 func (c Config) bindHost() string { return cmp.Or(c.Listen, c.Host()) }
 
-func (c Config) bindAddress() string { return net.JoinHostPort(c.bindHost(), strconv.Itoa(int(c.Port()))) }
+func (c Config) bindAddress() string {
+	return net.JoinHostPort(c.bindHost(), strconv.Itoa(int(c.Port())))
+}
 
 // RoleDir returns where a role keeps its files.
 func (c Config) RoleDir(role api.Role) string { return filepath.Join(c.Dir, string(role)) }
@@ -117,9 +119,9 @@ func (c Config) Resolved(base string) Config {
 		}
 		return filepath.Join(base, path)
 	}
-	c.Dir = resolve(cmp.Or(c.Dir, DefaultDir))
-	c.Credentials = resolve(cmp.Or(c.Credentials, DefaultCredentials))
-	c.PostgresCredentials = resolve(cmp.Or(c.PostgresCredentials, DefaultPostgresCredentials))
+	c.Dir = resolve(cmp.Or(c.Dir, defaultDir))
+	c.Credentials = resolve(cmp.Or(c.Credentials, defaultCredentials))
+	c.PostgresCredentials = resolve(cmp.Or(c.PostgresCredentials, defaultPostgresCredentials))
 	c.Bucket, c.PostgresBin = resolve(c.Bucket), resolve(c.PostgresBin)
 	return c
 }
@@ -201,8 +203,8 @@ func checkBucket(location string) error {
 
 func checkRoles(roles []api.Role) error {
 	for _, role := range roles {
-		if !slices.Contains(AllRoles(), role) {
-			return fmt.Errorf("%q is not one of %v", role, AllRoles())
+		if !slices.Contains(allRoles(), role) {
+			return fmt.Errorf("%q is not one of %v", role, allRoles())
 		}
 		if companion, ok := companions[role]; ok && !slices.Contains(roles, companion) {
 			return fmt.Errorf("%s needs %s on the same node; add it", role, companion)

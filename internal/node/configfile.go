@@ -69,7 +69,7 @@ func parseConfig(text []byte) (config Config, line int, err error) {
 		return config, 0, err
 	}
 	for i, role := range config.Roles {
-		config.Roles[i] = ParseRole(string(role))
+		config.Roles[i] = parseRole(string(role))
 	}
 	err = config.Check()
 	if bad, ok := errors.AsType[*settingError](err); ok {
@@ -78,8 +78,8 @@ func parseConfig(text []byte) (config Config, line int, err error) {
 	return config, line, err
 }
 
-// ParseRole returns the role that a person means by text. Config.Check says whether it exists.
-func ParseRole(text string) api.Role { return api.Role(strings.ToLower(strings.TrimSpace(text))) }
+// parseRole returns the role that a person means by text. Config.Check says whether it exists.
+func parseRole(text string) api.Role { return api.Role(strings.ToLower(strings.TrimSpace(text))) }
 
 // lineOf returns the line that sets a dotted key, or the inline table that holds it, or zero.
 func lineOf(text []byte, key string) int {
@@ -118,7 +118,7 @@ func (c *Config) Set(key, value string) error {
 	case "roles":
 		c.Roles = nil
 		for role := range strings.SplitSeq(value, ",") {
-			c.Roles = append(c.Roles, ParseRole(role))
+			c.Roles = append(c.Roles, parseRole(role))
 		}
 		return nil
 	case "weight":

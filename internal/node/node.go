@@ -288,7 +288,7 @@ func (n *node) startAgent(context.Context) error {
 	identity := &config.Identity
 	identity.Incarnation, identity.PID = id.Incarnation(rand.Uint64()), os.Getpid()
 	identity.Address, identity.Zone, identity.Weight = n.config.Address, n.config.Zone, int(n.config.Weight)
-	identity.Roles = slices.DeleteFunc(AllRoles(), func(role api.Role) bool { return !n.config.Has(role) })
+	identity.Roles = slices.DeleteFunc(allRoles(), func(role api.Role) bool { return !n.config.Has(role) })
 	config.SystemClock = func() timing.Stamp { return timing.StampOf(n.machine.Now()) }
 	config.OnClock = func(offset timing.Offset, trusted bool) { n.clock.Store(&clockReading{offset, trusted}) }
 	config.OnCatalog, config.Alerts = n.noteCatalog, n.alerts

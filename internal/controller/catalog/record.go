@@ -9,10 +9,10 @@ import (
 )
 
 const (
-	// KeptEvents is how many events the catalog holds.
-	KeptEvents = 1000
-	// KeptOutcomes is how many later requests may pass before a repeat is taken for a new one.
-	KeptOutcomes = 1000
+	// keptEvents is how many events the catalog holds.
+	keptEvents = 1000
+	// keptOutcomes is how many later requests may pass before a repeat is taken for a new one.
+	keptOutcomes = 1000
 )
 
 // Record is one atomic change, and the payload of one entry in the catalog's log:
@@ -107,13 +107,13 @@ func (s *State) Apply(record *Record) {
 	s.Shards = drop(s.Shards, record.DropTenants, func(row *Shard) id.Tenant { return row.ID.Tenant })
 	s.Branches = drop(s.Branches, record.DropBranches, func(b *Branch) id.Branch { return b.ID })
 
-	s.Outcomes = keepLast(append(s.Outcomes, record.Outcomes...), KeptOutcomes)
+	s.Outcomes = keepLast(append(s.Outcomes, record.Outcomes...), keptOutcomes)
 	for _, event := range record.Events {
 		event.Sequence = 1
 		if len(s.Events) > 0 {
 			event.Sequence = s.Events[len(s.Events)-1].Sequence + 1
 		}
-		s.Events = keepLast(append(s.Events, event), KeptEvents)
+		s.Events = keepLast(append(s.Events, event), keptEvents)
 	}
 }
 

@@ -35,9 +35,6 @@ const (
 	submitAttempts = 3
 )
 
-// ErrNoAnswer says that no node could be reached.
-var ErrNoAnswer = errors.New("no node answers")
-
 // Client talks to a cluster. It asks several nodes, so a dead or frozen one costs next to no time.
 type Client struct {
 	credentials *pki.Credentials
@@ -200,7 +197,7 @@ func noAnswer(failures map[id.Node]error) error {
 		}
 		fmt.Fprintf(&causes, "\n  %s: %v", name, cause)
 	}
-	return fmt.Errorf("%w:%s", ErrNoAnswer, causes.String())
+	return fmt.Errorf("no node answers:%s", causes.String())
 }
 
 // Status returns the view of a node that has a controller, or else of the one that hears the most.

@@ -163,7 +163,7 @@ func (c *Client) Scrub(ctx context.Context, shard id.Shard) (report api.ScrubRep
 	return report, err
 }
 
-// Log returns up to count of the last lines, later than after, that a branch's PostgreSQL printed on any node.
+// Log merges what a branch's PostgreSQL printed on the nodes that answer, oldest first.
 func (c *Client) Log(ctx context.Context, query LogQuery) ([]api.LogLine, error) {
 	lists, err := logProcedure.gather(ctx, c, 0, answerTimeout, query, func([][]api.LogLine) bool { return false })
 	lines := slices.Concat(lists...)
