@@ -45,46 +45,65 @@ linters:
         - name: unreachable-code
         - name: var-declaration
         - name: var-naming
-    # Imports point down this list, and packages on one line do not import each other. Each rule
-    # says that a line's packages are out of reach from that line and all below it.
+    # Imports point down the list in docs/architecture.md, and packages on one line do not import each
+    # other. Each rule closes some packages, with their subpackages, to all but those that it names.
+    # So a new package can import nothing until it has its place here.
     depguard:
       rules:
         cli-sim:
-          files: ["**/internal/{cli,sim,drill,transfer,dashboard,devcluster,node,controller,compute,endpoint,mount,postgres,volume,pageserver,safekeeper,pageclient,layer,redolog,election,change,api,wire,bucket,disk,pki,id,timing,codec,child,nowait,unixsocket}/**", "!$test", "!**/*test/*.go"]
-          deny: [{pkg: holdfast/internal/cli$}, {pkg: holdfast/internal/sim$}]
-        drill-transfer-dashboard:
-          files: ["**/internal/{drill,transfer,dashboard,devcluster,node,controller,compute,endpoint,mount,postgres,volume,pageserver,safekeeper,pageclient,layer,redolog,election,change,api,wire,bucket,disk,pki,id,timing,codec,child,nowait,unixsocket}/**", "!$test", "!**/*test/*.go"]
-          deny: [{pkg: holdfast/internal/drill$}, {pkg: holdfast/internal/transfer$}, {pkg: holdfast/internal/dashboard$}]
+          files: ["**/internal/**", "!$test", "!**/*test/*.go"]
+          deny: [{pkg: holdfast/internal/cli}, {pkg: holdfast/internal/sim$}]
+        drill:
+          files: ["**/internal/**", "!$test", "!**/*test/*.go", "!**/internal/{cli,sim,drill}/**"]
+          deny: [{pkg: holdfast/internal/drill}]
+        transfer-dashboard:
+          files: ["**/internal/**", "!$test", "!**/*test/*.go", "!**/internal/{cli,sim}/**"]
+          deny: [{pkg: holdfast/internal/transfer}, {pkg: holdfast/internal/dashboard}]
         devcluster:
-          files: ["**/internal/{devcluster,node,controller,compute,endpoint,mount,postgres,volume,pageserver,safekeeper,pageclient,layer,redolog,election,change,api,wire,bucket,disk,pki,id,timing,codec,child,nowait,unixsocket}/**", "!$test", "!**/*test/*.go", "!**/internal/devcluster/**"]
+          files: ["**/internal/**", "!$test", "!**/*test/*.go", "!**/internal/{cli,sim,drill,transfer,dashboard,simnet}/**"]
           deny: [{pkg: holdfast/internal/devcluster}]
         node:
-          files: ["**/internal/{node,controller,compute,endpoint,mount,postgres,volume,pageserver,safekeeper,pageclient,layer,redolog,election,change,api,wire,bucket,disk,pki,id,timing,codec,child,nowait,unixsocket}/**", "!$test", "!**/*test/*.go", "!**/internal/node/**"]
+          files: ["**/internal/**", "!$test", "!**/*test/*.go", "!**/internal/{cli,sim,drill,transfer,dashboard,simnet,devcluster,node}/**"]
           deny: [{pkg: holdfast/internal/node}]
-        controller-compute-endpoint:
-          files: ["**/internal/{controller,compute,endpoint,mount,postgres,volume,pageserver,safekeeper,pageclient,layer,redolog,election,change,api,wire,bucket,disk,pki,id,timing,codec,child,nowait,unixsocket}/**", "!$test", "!**/*test/*.go", "!**/internal/controller/agent/**"]
-          deny: [{pkg: holdfast/internal/controller$}, {pkg: holdfast/internal/compute$}, {pkg: holdfast/internal/endpoint$}]
+        controller:
+          files: ["**/internal/**", "!$test", "!**/*test/*.go", "!**/internal/{cli,sim,drill,transfer,dashboard,simnet,devcluster,node,controller}/**"]
+          deny: [{pkg: holdfast/internal/controller}]
+        compute:
+          files: ["**/internal/**", "!$test", "!**/*test/*.go", "!**/internal/{cli,sim,drill,transfer,dashboard,simnet,devcluster,node,compute}/**"]
+          deny: [{pkg: holdfast/internal/compute}]
+        endpoint:
+          files: ["**/internal/**", "!$test", "!**/*test/*.go", "!**/internal/{cli,sim,drill,transfer,dashboard,simnet,devcluster,node}/**"]
+          deny: [{pkg: holdfast/internal/endpoint}]
         mount-postgres:
-          files: ["**/internal/{mount,postgres,volume,pageserver,safekeeper,pageclient,layer,redolog,election,change,api,wire,bucket,disk,pki,id,timing,codec,child,nowait,unixsocket}/**", "!$test", "!**/*test/*.go"]
-          deny: [{pkg: holdfast/internal/mount$}, {pkg: holdfast/internal/postgres$}]
+          files: ["**/internal/**", "!$test", "!**/*test/*.go", "!**/internal/{cli,sim,drill,transfer,dashboard,simnet,devcluster,node,controller,compute,endpoint}/**"]
+          deny: [{pkg: holdfast/internal/mount}, {pkg: holdfast/internal/postgres}]
         volume:
-          files: ["**/internal/{volume,pageserver,safekeeper,pageclient,layer,redolog,election,change,api,wire,bucket,disk,pki,id,timing,codec,child,nowait,unixsocket}/**", "!$test", "!**/*test/*.go", "!**/internal/volume/**"]
+          files: ["**/internal/**", "!$test", "!**/*test/*.go", "!**/internal/{cli,sim,drill,transfer,dashboard,simnet,devcluster,node,controller,compute,endpoint,mount,postgres}/**"]
           deny: [{pkg: holdfast/internal/volume}]
-        pageserver-safekeeper-pageclient:
-          files: ["**/internal/{pageserver,safekeeper,pageclient,layer,redolog,election,change,api,wire,bucket,disk,pki,id,timing,codec,child,nowait,unixsocket}/**", "!$test", "!**/*test/*.go"]
-          deny: [{pkg: holdfast/internal/pageserver$}, {pkg: holdfast/internal/safekeeper$}, {pkg: holdfast/internal/pageclient$}]
+        pageserver:
+          files: ["**/internal/**", "!$test", "!**/*test/*.go", "!**/internal/{cli,sim,drill,transfer,dashboard,simnet,devcluster,node,controller,compute,endpoint,mount,postgres,volume,pageserver}/**"]
+          deny: [{pkg: holdfast/internal/pageserver}]
+        safekeeper:
+          files: ["**/internal/**", "!$test", "!**/*test/*.go", "!**/internal/{cli,sim,drill,transfer,dashboard,simnet,devcluster,node,controller,compute,endpoint,mount,postgres,volume,safekeeper}/**"]
+          deny: [{pkg: holdfast/internal/safekeeper}]
+        pageclient:
+          files: ["**/internal/**", "!$test", "!**/*test/*.go", "!**/internal/{cli,sim,drill,transfer,dashboard,simnet,devcluster,node,controller,compute,endpoint,mount,postgres,volume}/**"]
+          deny: [{pkg: holdfast/internal/pageclient}]
         layer-redolog-election:
-          files: ["**/internal/{layer,redolog,election,change,api,wire,bucket,disk,pki,id,timing,codec,child,nowait,unixsocket}/**", "!$test", "!**/*test/*.go"]
-          deny: [{pkg: holdfast/internal/layer$}, {pkg: holdfast/internal/redolog$}, {pkg: holdfast/internal/election$}]
+          files: ["**/internal/**", "!$test", "!**/*test/*.go", "!**/internal/{cli,sim,drill,transfer,dashboard,simnet,devcluster,node,controller,compute,endpoint,mount,postgres,volume,pageserver,safekeeper,pageclient}/**"]
+          deny: [{pkg: holdfast/internal/layer}, {pkg: holdfast/internal/redolog}, {pkg: holdfast/internal/election}]
         change:
-          files: ["**/internal/{change,api,wire,bucket,disk,pki,id,timing,codec,child,nowait,unixsocket}/**", "!$test", "!**/*test/*.go", "!**/internal/change/**"]
+          files: ["**/internal/**", "!$test", "!**/*test/*.go", "!**/internal/{cli,sim,drill,transfer,dashboard,simnet,devcluster,node,controller,compute,endpoint,mount,postgres,volume,pageserver,safekeeper,pageclient,layer,redolog,election}/**"]
           deny: [{pkg: holdfast/internal/change}]
         api-wire-bucket-disk:
-          files: ["**/internal/{api,wire,bucket,disk,pki,id,timing,codec,child,nowait,unixsocket}/**", "!$test", "!**/*test/*.go"]
-          deny: [{pkg: holdfast/internal/api$}, {pkg: holdfast/internal/wire$}, {pkg: holdfast/internal/bucket$}, {pkg: holdfast/internal/disk$}]
+          files: ["**/internal/**", "!$test", "!**/*test/*.go", "!**/internal/{cli,sim,drill,transfer,dashboard,simnet,devcluster,node,controller,compute,endpoint,mount,postgres,volume,pageserver,safekeeper,pageclient,layer,redolog,election,change}/**"]
+          deny: [{pkg: holdfast/internal/api}, {pkg: holdfast/internal/wire}, {pkg: holdfast/internal/bucket}, {pkg: holdfast/internal/disk}]
         pki:
-          files: ["**/internal/{pki,id,timing,codec,child,nowait,unixsocket}/**", "!$test", "!**/*test/*.go", "!**/internal/pki/**"]
+          files: ["**/internal/**", "!$test", "!**/*test/*.go", "!**/internal/{cli,sim,drill,transfer,dashboard,simnet,devcluster,node,controller,compute,endpoint,mount,postgres,volume,pageserver,safekeeper,pageclient,layer,redolog,election,change,api,wire,bucket,disk}/**"]
           deny: [{pkg: holdfast/internal/pki}]
         id-timing-codec-child-nowait-unixsocket:
-          files: ["**/internal/{id,timing,codec,child,nowait,unixsocket}/**", "!$test", "!**/*test/*.go"]
-          deny: [{pkg: holdfast/internal/id$}, {pkg: holdfast/internal/timing$}, {pkg: holdfast/internal/codec$}, {pkg: holdfast/internal/child$}, {pkg: holdfast/internal/nowait$}, {pkg: holdfast/internal/unixsocket$}]
+          files: ["**/internal/**", "!$test", "!**/*test/*.go", "!**/internal/{cli,sim,drill,transfer,dashboard,simnet,devcluster,node,controller,compute,endpoint,mount,postgres,volume,pageserver,safekeeper,pageclient,layer,redolog,election,change,api,wire,bucket,disk,pki}/**"]
+          deny: [{pkg: holdfast/internal/id}, {pkg: holdfast/internal/timing}, {pkg: holdfast/internal/codec}, {pkg: holdfast/internal/child}, {pkg: holdfast/internal/nowait}, {pkg: holdfast/internal/unixsocket}]
+        only-for-tests:
+          files: ["**/internal/**", "!$test", "!**/*test/*.go", "!**/internal/sim/**"]
+          deny: [{pkg: holdfast/internal/need}, {pkg: holdfast/internal/simnet}, {pkg: holdfast/internal/bucket/buckettest}, {pkg: holdfast/internal/disk/disktest}, {pkg: holdfast/internal/safekeeper/safekeepertest}, {pkg: holdfast/internal/volume/volumetest}, {pkg: holdfast/internal/wire/wiretest}]
