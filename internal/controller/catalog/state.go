@@ -114,6 +114,12 @@ func (s *State) Children(parent *Branch) []*Branch {
 	return children
 }
 
+// Recovering reports whether a branch is one that a recovery forked, and that does not exist yet.
+func (s *State) Recovering(branch *Branch) bool {
+	replaced := s.Branch(branch.Tenant, branch.Replaces)
+	return branch.Stage == Pending && replaced != nil && replaced.Stage != Live
+}
+
 // Current reports whether holder is still its node's latest run.
 func (s *State) Current(holder Holder) bool {
 	node := s.Node(holder.Node)

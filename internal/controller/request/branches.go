@@ -81,7 +81,7 @@ func (h handler) deleteBranch(r api.DeleteBranch) error {
 		return api.Refuse(api.Unfit, "%s goes only with its tenant: use `holdfast tenant delete %s`", name, tenant.Name)
 	case h.restoring(found):
 		return api.Refuse(api.Unfit, "%s is being restored; to cancel that, delete the branch that is pending", name)
-	case branch.Stage == catalog.Pending && replaced != nil && replaced.Stage != catalog.Live:
+	case h.state.Recovering(found):
 		return api.Refuse(api.Unfit, "%s is still being recovered", name)
 	case branch.Stage == catalog.Pending && replaced != nil:
 		resumed := *replaced

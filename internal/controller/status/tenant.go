@@ -32,7 +32,8 @@ func (b *builder) addTenant(tenant *catalog.Tenant) {
 			continue
 		}
 		described := b.describeBranch(tenant, &branch, progress[branch.ID], unserved)
-		if status.Branches = append(status.Branches, described); !described.Serving && branch.Stage == catalog.Live && !branch.Importing() {
+		missed := branch.Stage == catalog.Live && !branch.Importing() || b.State.Recovering(&branch)
+		if status.Branches = append(status.Branches, described); !described.Serving && missed {
 			b.status.Serving = false
 			b.problem("%s does not serve: %s", tenant.BranchName(&branch), cmp.Or(described.Problem, described.State))
 		}
@@ -74,8 +75,8 @@ func (b *builder) describeBranch(tenant *catalog.Tenant, branch *catalog.Branch,
 		Name: branch.Name, ID: branch.ID, Port: branch.Port, Primary: branch.Primary.Node, Term: branch.Term,
 		Safekeepers: id.NodesOf(branch.Members), Ingested: progress.Ingested, Uploaded: b.State.Uploaded(branch),
 	}
-	if branch.Parent != 0 {
-		status.Parent, status.Forked = b.namedAncestor(branch), branch.Forked.Time().UTC()
+	if status.Parent = b.namedAncestor(branch); branch.Forked != 0 {
+		status.Forked = branch.Forked.Time().UTC()
 	}
 	if tenant.Since != 0 {
 		status.RestorableFrom = max(tenant.Since, b.Now.Add(-tenant.Retention), progress.Oldest).Time().UTC()
