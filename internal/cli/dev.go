@@ -90,7 +90,7 @@ func (o *devOptions) checkShape(cmd *cobra.Command, dir clusterdir.Dir, nodes cl
 	first := nodes.Names()[0]
 	config := nodes[first].Resolved(dir.NodeDir(first))
 	if !net.ParseIP(config.Host()).IsLoopback() {
-		return fmt.Errorf("the cluster in %s runs on hosts such as %s, not on loopback; choose another --dir", dir, config.Host())
+		return fmt.Errorf("the cluster in %s runs at %s, which is no loopback address; choose another --dir", dir, config.Host())
 	}
 	for flag, same := range map[string]bool{
 		"port":   config.Port() == o.port,
