@@ -71,3 +71,12 @@ func FuzzFiles(f *testing.F) {
 		}
 	})
 }
+
+func TestScratchIsKnownByItsPlace(t *testing.T) {
+	for _, name := range []string{"postmaster.pid", "recovery.signal", "pg_notify/0000", "base/pgsql_tmp", "base/5/pg_internal.init.42"} {
+		require.True(t, IsScratch(DataDir+"/"+name), name)
+	}
+	for _, name := range []string{"pg_notify", "base/5/1259", "pg_logical/snapshots/0-1.snap", "pg_replslot/pg_notify/state", "pg_replslot/pgsql_tmp"} {
+		require.False(t, IsScratch(DataDir+"/"+name), name)
+	}
+}

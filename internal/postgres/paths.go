@@ -15,6 +15,7 @@ const (
 
 	lockFileName    = "postmaster.pid"
 	standbySignal   = "standby.signal"
+	recoverySignal  = "recovery.signal"
 	promoteSignal   = "promote"
 	alterSystemFile = "postgresql.auto.conf"
 	walDir          = "pg_wal"
@@ -26,13 +27,17 @@ func VolumeDir(runDir string) string { return filepath.Join(runDir, "volume") }
 
 // IsScratch reports whether a path in the volume means something only to one run of the server.
 func IsScratch(name string) bool {
-	dir, base := path.Split(name)
-	switch path.Base(dir) {
-	case "pg_dynshmem", "pg_stat_tmp", "pg_notify", "pg_snapshots":
+	_, inDataDir, _ := strings.Cut(name, "/")
+	dir, base := path.Split(inDataDir)
+	switch dir {
+	case "":
+		return slices.Contains([]string{lockFileName, "postmaster.opts", standbySignal, recoverySignal, promoteSignal}, base)
+	case "pg_dynshmem/", "pg_stat_tmp/", "pg_notify/", "pg_snapshots/":
 		return true
+	case slotsDir + "/": // Users name their slots.
+		return false
 	}
-	return base == "pgsql_tmp" || strings.HasPrefix(base, "pg_internal.init") ||
-		dir == DataDir+"/" && slices.Contains([]string{lockFileName, "postmaster.opts", standbySignal, promoteSignal}, base)
+	return base == "pgsql_tmp" || strings.HasPrefix(base, "pg_internal.init")
 }
 
 // IsWAL reports whether a path in the volume is a file that commits are written to.

@@ -124,7 +124,7 @@ func (u *uploader) flush(ctx context.Context) error {
 
 // addFile sends one of the source's files, unless it is one that stays behind.
 func (u *uploader) addFile(ctx context.Context, path string, size int64, content io.Reader) error {
-	if _, replaced := u.configuration[path]; replaced || postgres.IsScratch(postgres.DataDir+"/"+path) || path == "recovery.signal" {
+	if _, replaced := u.configuration[path]; replaced || postgres.IsScratch(postgres.DataDir+"/"+path) {
 		return nil
 	}
 	return u.addContent(ctx, path, size, content)
