@@ -11,15 +11,17 @@ import (
 // control is what a start needs from global/pg_control, whose fields are at the same offsets in
 // every supported version. PostgreSQL checks the file's checksum itself before it acts on it.
 //
-//	 16       136                 172           228
-//	-+-------+-------------------+-------------+-----------------+-
-//	 | state | min recovery (8B) | wal_level   | WAL segment size|
-//	-+-------+-------------------+-------------+-----------------+-
+//	 16      136                 152                 172         228
+//	-+-------+-------------------+-------------------+-----------+------------------+-
+//	 | state | min recovery (8B) | backup start (8B) | wal_level | WAL segment size |
+//	-+-------+-------------------+-------------------+-----------+------------------+-
 type control struct {
 	shutDown         bool
 	minRecoveryPoint uint64
-	minimalWAL       bool
-	segmentSize      uint64
+	// withinBackup says that a recovery has used up a base backup's label, but not reached its end.
+	withinBackup bool
+	minimalWAL   bool
+	segmentSize  uint64
 }
 
 const (
@@ -44,6 +46,7 @@ func parseControl(content []byte) (control, error) {
 	c := control{
 		shutDown:         order.Uint32(content[16:]) == stateShutDown,
 		minRecoveryPoint: order.Uint64(content[136:]),
+		withinBackup:     order.Uint64(content[152:]) != 0,
 		minimalWAL:       order.Uint32(content[172:]) == walLevelMinimal,
 		segmentSize:      uint64(order.Uint32(content[228:])),
 	}

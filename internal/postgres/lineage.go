@@ -87,11 +87,27 @@ func (c Config) adopt(ctx context.Context, imported bool, password string) error
 		script += fmt.Sprintf("DO $$BEGIN CREATE ROLE %s; EXCEPTION WHEN duplicate_object THEN END$$\n", role)
 		script += fmt.Sprintf("ALTER ROLE %s SUPERUSER LOGIN REPLICATION PASSWORD E'%s'\n", role, escapeValue.Replace(password))
 	}
+	settings := []string{"exit_on_error=on", "default_transaction_read_only=off", "password_encryption=scram-sha-256", "shared_buffers=64MB"}
+	state, err := readControl(c.DataDir())
+	if err == nil && state.withinBackup {
+		// Crash recovery would overlook the backup's end and fail. Archive recovery, with an empty
+		// archive, sees it. The pinned end command would eat a line of the script.
+		settings = append(settings, "restore_command=false", "recovery_end_command=")
+		err = os.WriteFile(filepath.Join(c.DataDir(), recoverySignal), nil, 0o600)
+	}
+	if err != nil {
+		return err
+	}
+	return c.runAlone(ctx, script, settings...)
+}
+
+// runAlone runs a script in single-user mode. The settings, as NAME=VALUE, override even pinned ones.
+func (c Config) runAlone(ctx context.Context, script string, settings ...string) error {
 	arguments := c.commandLine("--single")
-	for _, s := range []string{"exit_on_error=on", "default_transaction_read_only=off", "password_encryption=scram-sha-256", "shared_buffers=64MB"} {
+	for _, s := range settings {
 		arguments = append(arguments, "-c", s)
 	}
-	// People drop or rename the other two. The script changes only shared catalogs.
+	// People drop or rename the other two, and shared catalogs can be changed from any.
 	return c.runToEnd(ctx, script, append(arguments, "template0"))
 }
 
