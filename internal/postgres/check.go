@@ -12,10 +12,18 @@ import (
 	"holdfast/internal/api"
 )
 
-// IsPinned reports whether Holdfast sets a parameter itself, whatever any file says.
+// IsPinned reports whether Holdfast sets a parameter itself, so that no tenant's settings may.
 func IsPinned(name string) bool {
 	return strings.HasPrefix(name, "ssl") && (name == "ssl" || strings.HasSuffix(name, "_file")) ||
 		slices.ContainsFunc(Config{}.pinned(), func(s setting) bool { return s.name == name })
+}
+
+// replicationSwitches make a server feed its archive, or wait for its standbys.
+var replicationSwitches = []string{"archive_mode", "synchronous_standby_names", "synchronized_standby_slots"}
+
+// IsOfOneServer reports whether a parameter is about a server's own archive or standbys, which its copies lack.
+func IsOfOneServer(name string) bool {
+	return strings.HasPrefix(name, "archive_") || slices.Contains(replicationSwitches, name)
 }
 
 // CheckParameters has PostgreSQL itself say whether it knows some parameters and takes their values.
@@ -29,7 +37,7 @@ func (i Installation) CheckParameters(ctx context.Context, parameters []api.Para
 			continue
 		case IsPinned(parameter.Name):
 			return api.Refuse(api.Invalid, "%s is set by Holdfast, because durability or failover depends on it", parameter.Name)
-		case strings.HasPrefix(parameter.Name, "archive_") || parameter.Name == "synchronous_standby_names":
+		case IsOfOneServer(parameter.Name):
 			return api.Refuse(api.Invalid, "%s would apply to every branch; use ALTER SYSTEM on the one that should have it", parameter.Name)
 		case strings.HasSuffix(parameter.Name, "_preload_libraries"):
 			for _, name := range LibraryNames(strings.Split(parameter.Value, ",")) {

@@ -86,3 +86,20 @@ func include(parameters []api.Parameter, directive, path string, depth int) ([]a
 	}
 	return parameters, err
 }
+
+// commentOut disables some parameters in a configuration file, if it exists.
+func commentOut(path string, names ...string) error {
+	text, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	quoted := make([]string, len(names))
+	for i, name := range names {
+		quoted[i] = regexp.QuoteMeta(name)
+	}
+	line := regexp.MustCompile(`(?mi)^[ \t]*(` + strings.Join(quoted, "|") + `)[ \t=]`)
+	if err != nil || !line.Match(text) {
+		return err
+	}
+	return replaceFile(path, line.ReplaceAll(text, []byte("#$0")))
+}

@@ -14,7 +14,6 @@ import (
 )
 
 const (
-
 	// locale sorts alike under every C library, so that indexes stay valid on every node.
 	locale = "C.UTF-8"
 	// walSegmentMB is small because a promotion copies the last segment before it takes a write.

@@ -7,8 +7,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
-	"strings"
 
 	"github.com/jackc/pgx/v5"
 
@@ -76,7 +74,7 @@ func (c Config) adopt(ctx context.Context, imported bool, password string) error
 		err = errors.Join(err, os.RemoveAll(slot))
 	}
 	for _, name := range []string{configurationFile, alterSystemFile} {
-		err = errors.Join(err, commentOut(filepath.Join(c.DataDir(), name), "archive_mode", "synchronous_standby_names"))
+		err = errors.Join(err, commentOut(filepath.Join(c.DataDir(), name), replicationSwitches...))
 	}
 	if err := errors.Join(err, c.writeRunDir()); err != nil {
 		return err
@@ -128,21 +126,4 @@ func (c Config) undoAlterSystem() error {
 		return err
 	}
 	return c.writeLineage(lineage{known.Owner, c.Settings.Version})
-}
-
-// commentOut disables some parameters in a configuration file, if it exists.
-func commentOut(path string, names ...string) error {
-	text, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	quoted := make([]string, len(names))
-	for i, name := range names {
-		quoted[i] = regexp.QuoteMeta(name)
-	}
-	line := regexp.MustCompile(`(?mi)^[ \t]*(` + strings.Join(quoted, "|") + `)[ \t=]`)
-	if err != nil || !line.Match(text) {
-		return err
-	}
-	return replaceFile(path, line.ReplaceAll(text, []byte("#$0")))
 }

@@ -36,9 +36,9 @@ func errTablespace(location string) error {
 // ofTheMachine reports whether a parameter describes the source's machine or its own replication,
 // and so must stay behind.
 func ofTheMachine(name string) bool {
-	return postgres.IsPinned(name) || strings.HasPrefix(name, "archive_") || strings.HasPrefix(name, "unix_socket_") || slices.Contains([]string{
+	return postgres.IsPinned(name) || postgres.IsOfOneServer(name) || strings.HasPrefix(name, "unix_socket_") || slices.Contains([]string{
 		"external_pid_file", "cluster_name", "shared_buffers", "huge_pages", "max_wal_size", "min_wal_size", "checkpoint_completion_target",
-		"synchronous_standby_names", "primary_slot_name", "promote_trigger_file",
+		"primary_slot_name", "promote_trigger_file",
 	}, name)
 }
 
