@@ -80,3 +80,8 @@ func TestScratchIsKnownByItsPlace(t *testing.T) {
 		require.False(t, IsScratch(DataDir+"/"+name), name)
 	}
 }
+
+func TestADatabasesNameIsNotALocale(t *testing.T) {
+	row := "\x00shop_US\x00\x00app_PROD\x00\x00\x19en_US.UTF-8\x17de_DE@euro1\x00"
+	require.Equal(t, []string{"en_US.UTF-8", "de_DE@euro"}, shortTexts([]byte(row), localeReference))
+}

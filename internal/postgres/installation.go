@@ -120,7 +120,9 @@ func librariesNear(bin string) (names []string) {
 		entries, _ := os.ReadDir(filepath.Join(server, "../..", dir))
 		names = nil
 		for _, entry := range entries {
-			if name, ok := strings.CutSuffix(entry.Name(), ".so"); ok && !strings.HasPrefix(name, "lib") {
+			// A linker's library is a link to its versioned file. A module such as libpgrouting is not.
+			forLinker := strings.HasPrefix(entry.Name(), "lib") && !entry.Type().IsRegular()
+			if name, ok := strings.CutSuffix(entry.Name(), ".so"); ok && !forLinker {
 				names = append(names, name)
 			}
 		}

@@ -14,13 +14,13 @@ import (
 const procCatalog, databaseCatalog = 1255, 1262
 
 var (
-	libraryReference = regexp.MustCompile(`\$libdir/([\w.-]+)`)
-	localeReference  = regexp.MustCompile(`[a-z]{2,3}_[A-Z]{2}(?:\.(?:UTF-8|utf8|UTF8|ISO-?8859-?\d+))?`)
+	libraryReference = regexp.MustCompile(`\$libdir/[\w.-]+`)
+	localeReference  = regexp.MustCompile(`[a-z]{2,3}_[A-Z]{2}[\w.@-]*`)
 )
 
 // ScanCatalogs lists the libraries and locales that a stopped data directory's catalogs mention,
-// without a server: starting one would change the directory. It reads a library's name by its
-// length byte, and may list one whose functions were dropped but not vacuumed away.
+// without a server: starting one would change the directory. It may list one whose user was
+// dropped but not vacuumed away.
 func ScanCatalogs(dir string) (libraries, locales []string, err error) {
 	databases, err := os.ReadDir(filepath.Join(dir, "base"))
 	if err != nil {
@@ -34,19 +34,24 @@ func ScanCatalogs(dir string) (libraries, locales []string, err error) {
 		if err != nil {
 			return nil, nil, err
 		}
-		for _, at := range libraryReference.FindAllIndex(pages, -1) {
-			// A short text's header byte holds its length, itself included, above a set bit.
-			if length := int(pages[max(at[0], 1)-1] >> 1); at[0]+length-1 <= at[1] && length > len("$libdir/")+1 {
-				libraries = append(libraries, string(pages[at[0]:at[0]+length-1]))
-			}
-		}
+		libraries = append(libraries, shortTexts(pages, libraryReference)...)
 	}
 	pages, err := readCatalog(filepath.Join(dir, "global"), databaseCatalog)
-	for _, locale := range localeReference.FindAll(pages, -1) {
-		locales = append(locales, string(locale))
-	}
+	locales = shortTexts(pages, localeReference)
 	slices.Sort(locales)
 	return LibraryNames(libraries), slices.Compact(locales), err
+}
+
+// shortTexts returns the text values that match a pattern, and not the names that happen to. A
+// short text's header byte holds its length, itself included, above a set bit.
+func shortTexts(pages []byte, pattern *regexp.Regexp) (texts []string) {
+	for _, at := range pattern.FindAllIndex(pages, -1) {
+		header := int(pages[max(at[0], 1)-1])
+		if end := at[0] + header>>1 - 1; header&1 == 1 && at[0] < end && end <= at[1] && pattern.Match(pages[at[0]:end]) {
+			texts = append(texts, string(pages[at[0]:end]))
+		}
+	}
+	return texts
 }
 
 // readCatalog returns a mapped catalog's pages. The map is a magic number, a count, and that many
