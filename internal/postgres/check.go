@@ -28,7 +28,6 @@ func IsOfOneServer(name string) bool {
 
 // CheckParameters has PostgreSQL itself say whether it knows some parameters and takes their values.
 func (i Installation) CheckParameters(ctx context.Context, parameters []api.Parameter) error {
-	var text []byte
 	for _, parameter := range parameters {
 		switch err := parameter.Check(); {
 		case err != nil:
@@ -46,14 +45,13 @@ func (i Installation) CheckParameters(ctx context.Context, parameters []api.Para
 				}
 			}
 		}
-		text = append(text, ConfigurationLine(parameter.Name, parameter.Value)...)
 	}
 	dir, err := os.MkdirTemp("", "holdfast-check-")
 	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	if err := os.WriteFile(filepath.Join(dir, configurationFile), text, 0o600); err != nil {
+	if err := os.WriteFile(filepath.Join(dir, configurationFile), []byte(ConfigurationLines(parameters)), 0o600); err != nil {
 		return err
 	}
 	// With -C first it only reads its settings, which even root may do.

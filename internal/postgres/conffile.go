@@ -35,6 +35,17 @@ func Unquote(value string) string {
 	return value
 }
 
+// ConfigurationLines returns the lines of postgresql.conf that set some parameters.
+func ConfigurationLines(parameters []api.Parameter) string {
+	var text strings.Builder
+	for _, parameter := range parameters {
+		if !parameter.Reset {
+			text.WriteString(ConfigurationLine(parameter.Name, parameter.Value))
+		}
+	}
+	return text.String()
+}
+
 // ReadConfiguration returns the parameters of a postgresql.conf and the files that it includes, in
 // order: a later one overrides an earlier.
 func ReadConfiguration(path string) ([]api.Parameter, error) { return readConfiguration(nil, path, 0) }

@@ -6,6 +6,8 @@ import (
 	"math/bits"
 	"os"
 	"path/filepath"
+
+	"holdfast/internal/api"
 )
 
 // control is what a start needs from global/pg_control, whose fields are at the same offsets in
@@ -21,7 +23,7 @@ type control struct {
 	// withinBackup says that a recovery has used up a base backup's label, but not reached its end.
 	withinBackup bool
 	minimalWAL   bool
-	segmentSize  uint64
+	segmentSize  int64
 }
 
 const (
@@ -48,9 +50,9 @@ func parseControl(content []byte) (control, error) {
 		minRecoveryPoint: order.Uint64(content[136:]),
 		withinBackup:     order.Uint64(content[152:]) != 0,
 		minimalWAL:       order.Uint32(content[172:]) == walLevelMinimal,
-		segmentSize:      uint64(order.Uint32(content[228:])),
+		segmentSize:      int64(order.Uint32(content[228:])),
 	}
-	if bits.OnesCount64(c.segmentSize) != 1 || c.segmentSize < 1<<20 || c.segmentSize > 1<<30 {
+	if bits.OnesCount64(uint64(c.segmentSize)) != 1 || c.segmentSize < 1<<20 || c.segmentSize > 1<<30 {
 		return control{}, fmt.Errorf("global/pg_control gives WAL segments an impossible size, %d", c.segmentSize)
 	}
 	return c, nil
@@ -67,4 +69,19 @@ func parseControl(content []byte) (control, error) {
 //   - A standby refuses WAL that was written with wal_level=minimal.
 func (c control) promotable() bool {
 	return !c.shutDown && c.minRecoveryPoint == 0 && !c.minimalWAL
+}
+
+// SegmentSize returns the size of a data directory's WAL segments.
+func SegmentSize(dataDir string) (int64, error) {
+	state, err := readControl(dataDir)
+	return state.segmentSize, err
+}
+
+// RoomForSegments returns the parameters, if any, without which a server with large WAL segments
+// does not start: each limit on the WAL must hold two.
+func RoomForSegments(size int64) []api.Parameter {
+	if 2*size <= defaultMaxWAL {
+		return nil
+	}
+	return []api.Parameter{{Name: "min_wal_size", Value: kilobytes(2 * size)}, {Name: "max_wal_size", Value: kilobytes(3 * size)}}
 }

@@ -67,7 +67,7 @@ func FuzzFiles(f *testing.F) {
 	f.Fuzz(func(t *testing.T, content []byte) {
 		parseLockFile(string(content))
 		if state, err := parseControl(content); err == nil {
-			require.LessOrEqual(t, state.segmentSize, uint64(1<<30))
+			require.LessOrEqual(t, state.segmentSize, int64(1<<30))
 		}
 	})
 }

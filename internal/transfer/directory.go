@@ -52,8 +52,10 @@ func (d *directory) survey(context.Context) (found survey, err error) {
 	if err := d.readConfiguration(&found); err != nil {
 		return found, err
 	}
-	libraries, locales, err := postgres.ScanCatalogs(d.From)
-	found.libraries, found.locales = libraries, locales
+	if found.segmentSize, err = postgres.SegmentSize(d.From); err != nil {
+		return found, err
+	}
+	found.libraries, found.locales, err = postgres.ScanCatalogs(d.From)
 	return found, err
 }
 

@@ -86,10 +86,6 @@ func appendParameters(path string, parameters []api.Parameter) error {
 	if err != nil {
 		return err
 	}
-	for _, parameter := range parameters {
-		if err == nil && !parameter.Reset {
-			_, err = file.WriteString(postgres.ConfigurationLine(parameter.Name, parameter.Value))
-		}
-	}
+	_, err = file.WriteString(postgres.ConfigurationLines(parameters))
 	return errors.Join(err, file.Sync(), file.Close())
 }

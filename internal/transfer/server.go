@@ -67,8 +67,8 @@ func (s *server) survey(ctx context.Context) (found survey, err error) {
 		return values
 	}
 	for _, numbers := range ask("", `SELECT current_setting('server_version_num')::int / 10000 || ' ' || setting FROM pg_settings WHERE name = 'wal_segment_size'`) {
-		_, _ = fmt.Sscan(numbers, &found.version, &s.segmentSize)
-		err = checkVersion(found.version)
+		_, _ = fmt.Sscan(numbers, &found.version, &found.segmentSize)
+		s.segmentSize, err = found.segmentSize, checkVersion(found.version)
 	}
 	for range ask("", `SELECT '' WHERE pg_is_in_recovery()`) {
 		err = errors.New("the source is a standby, which may lack commits at the cut-over; name its primary")

@@ -13,11 +13,12 @@ import (
 
 // survey is what a source needs of the cluster that takes it in.
 type survey struct {
-	version    int
-	parameters []api.Parameter
-	access     []api.AccessRule
-	libraries  []string
-	locales    []string
+	version     int
+	segmentSize int64
+	parameters  []api.Parameter
+	access      []api.AccessRule
+	libraries   []string
+	locales     []string
 	// unported are the access rules that have no equivalent here.
 	unported []string
 }
@@ -55,14 +56,14 @@ func (s *survey) addAccess(line string) {
 func (s *survey) adapt(ctx context.Context, client *admin.Client, notice func(string)) (map[string]string, error) {
 	var kept []api.Parameter
 	var dropped []string
-	text := "# The settings of the server that this one was imported from.\n"
 	for _, parameter := range s.parameters {
 		if ofTheMachine(parameter.Name) {
 			dropped = append(dropped, parameter.Name)
 		} else {
-			kept, text = append(kept, parameter), text+postgres.ConfigurationLine(parameter.Name, parameter.Value)
+			kept = append(kept, parameter)
 		}
 	}
+	kept = append(kept, postgres.RoomForSegments(s.segmentSize)...)
 	// A locale that a node lacks is refused as the value of any of the lc_ parameters.
 	for _, locale := range s.locales {
 		if err := client.CheckSettings(ctx, s.version, api.Settings{Parameters: []api.Parameter{{Name: "lc_monetary", Value: locale}}}, true); err != nil {
@@ -82,7 +83,8 @@ func (s *survey) adapt(ctx context.Context, client *admin.Client, notice func(st
 		notice(fmt.Sprintf("This access rule is left out (see `holdfast tenant set --help`): %.200q", rule))
 	}
 	return map[string]string{
-		"postgresql.conf": text, "postgresql.auto.conf": "", "pg_ident.conf": "",
+		"postgresql.conf":      "# The settings of the server that this one was imported from.\n" + postgres.ConfigurationLines(kept),
+		"postgresql.auto.conf": "", "pg_ident.conf": "",
 		// Only an export uses this one.
 		"pg_hba.conf": "local all all scram-sha-256\nhost all,replication all localhost scram-sha-256\n",
 	}, nil
