@@ -35,8 +35,17 @@ func baseBackupProgram(postgresBin string, version int) (string, error) {
 var (
 	backupProgress = regexp.MustCompile(`^ *(\d+)/(\d+) kB`)
 	urlPassword    = regexp.MustCompile(`^(\w+://[^:@/]*):[^@/]*@`)
-	namedPassword  = regexp.MustCompile(`([?& ]|^)password *= *('(?:[^'\\]|\\.)*'|[^& ]*)&?`)
+	queryPassword  = regexp.MustCompile(`([?&])password=[^&]*&?`)
+	namedPassword  = regexp.MustCompile(`(\s|^)password\s*=\s*('(?:[^'\\]|\\.)*'|(?:[^\s\\]|\\.)*)`)
 )
+
+// withoutPassword takes either of libpq's forms: a URL, or NAME=VALUE pairs.
+func withoutPassword(url string) string {
+	if !strings.HasPrefix(url, "postgresql://") && !strings.HasPrefix(url, "postgres://") {
+		return namedPassword.ReplaceAllString(url, "$1")
+	}
+	return strings.TrimRight(queryPassword.ReplaceAllString(urlPassword.ReplaceAllString(url, "$1@"), "$1"), "?&")
+}
 
 // runBaseBackup runs pg_basebackup. If consume is set, it is given the program's output.
 func runBaseBackup(ctx context.Context, program, url string, consume func(io.Reader) error, progress Progress, arguments ...string) error {
@@ -45,7 +54,7 @@ func runBaseBackup(ctx context.Context, program, url string, consume func(io.Rea
 		return err
 	}
 	// Anyone can read a process's arguments, so the password goes in its environment.
-	url = strings.TrimRight(namedPassword.ReplaceAllString(urlPassword.ReplaceAllString(url, "$1@"), "$1"), "?&")
+	url = withoutPassword(url)
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	command := exec.CommandContext(ctx, program, append(arguments, "--dbname", url, "--checkpoint=fast", "--no-manifest", "--no-password", "--progress")...)

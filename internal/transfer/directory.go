@@ -97,9 +97,7 @@ func (d *directory) readConfiguration(found *survey) error {
 		}
 	}
 	rules, err := os.ReadFile(accessPath)
-	for line := range strings.Lines(string(rules)) {
-		found.addAccess(line)
-	}
+	found.addAccess(string(rules))
 	return err
 }
 

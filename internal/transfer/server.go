@@ -73,17 +73,22 @@ func (s *server) survey(ctx context.Context) (found survey, err error) {
 	for range ask("", `SELECT '' WHERE pg_is_in_recovery()`) {
 		err = errors.New("the source is a standby, which may lack commits at the cut-over; name its primary")
 	}
+	for range ask("", `SELECT '' WHERE NOT current_setting('full_page_writes')::bool`) {
+		err = errors.New("the source has full_page_writes off, so its WAL could not repair a page that is torn here; turn it on for the import")
+	}
 	for _, location := range ask("", `SELECT l FROM (SELECT pg_tablespace_location(oid) l FROM pg_tablespace) t WHERE l LIKE '/%'`) {
 		err = errTablespace(location)
 	}
-	for _, line := range ask("", `SELECT lower(name) || '=' || setting FROM pg_file_settings WHERE setting IS NOT NULL ORDER BY seqno`) {
+	inFiles := ask("", `SELECT lower(name) || '=' || setting FROM pg_file_settings WHERE setting IS NOT NULL ORDER BY seqno`)
+	for _, line := range append(inFiles, ask("", `SELECT lower(name) || '=' || setting FROM pg_settings WHERE source = 'command line'`)...) {
 		name, value, _ := strings.Cut(line, "=")
 		found.parameters = append(found.parameters, api.Parameter{Name: name, Value: value})
 	}
+	// Since version 16 the rules may come from several files, so line numbers do not order them.
 	for _, rule := range ask("", `SELECT concat_ws(' ', type, array_to_string(database, ','), array_to_string(user_name, ','),
 		CASE WHEN netmask IS NULL THEN address ELSE address || '/' || (SELECT min(n) FROM generate_series(0, masklen(netmask::inet)) n
 			WHERE host(netmask(set_masklen(netmask::inet, n))) = host(netmask::inet)) END, auth_method, array_to_string(options, ' '))
-		FROM pg_hba_file_rules ORDER BY line_number`) {
+		FROM pg_hba_file_rules() WITH ORDINALITY ORDER BY ordinality`) {
 		found.addAccess(rule)
 	}
 	found.locales = ask("", `SELECT datcollate::text FROM pg_database UNION SELECT datctype FROM pg_database`)

@@ -43,12 +43,18 @@ func ofTheMachine(name string) bool {
 	}, name)
 }
 
-// addAccess takes over one of the source's rules for TCP connections, if it can.
-func (s *survey) addAccess(line string) {
-	if rules, err := api.ParseAccess(line); err == nil {
-		s.access = append(s.access, rules...)
-	} else if strings.HasPrefix(strings.TrimSpace(line), "host") {
-		s.unported = append(s.unported, strings.Join(strings.Fields(line), " "))
+var joinContinued = strings.NewReplacer("\\\r\n", "", "\\\n", "")
+
+// addAccess takes over those rules for TCP connections that it can from some lines of pg_hba.conf.
+func (s *survey) addAccess(text string) {
+	for line := range strings.Lines(joinContinued.Replace(text)) {
+		line, _, _ = strings.Cut(line, "#") // ParseAccess would end a comment at a semicolon.
+		line = strings.Join(strings.Fields(line), " ")
+		if rules, err := api.ParseAccess(line); err == nil {
+			s.access = append(s.access, rules...)
+		} else if strings.HasPrefix(line, "host") || strings.HasPrefix(line, "include") {
+			s.unported = append(s.unported, line)
+		}
 	}
 }
 
