@@ -59,7 +59,7 @@ var ErrDamaged = errors.New("damaged")
 //	| crc (4B) | magic (4B)| version (2B)| length (4B)| CBOR |
 //	+----------+-----------+-------------+------------+------+
 //
-// Integers are little-endian. The checksum covers all that follows it, up to the length.
+// Integers are little-endian. Length counts the CBOR, and the checksum covers all that follows it.
 type Format[T any] struct {
 	Magic   string // four letters
 	Version uint16

@@ -25,9 +25,9 @@ type ClockStatus struct {
 
 // ClockAlert says that a node's system clock disagrees with the cluster clock.
 type ClockAlert struct {
-	Node id.Node `cbor:"1,keyasint"`
+	Node id.Node
 	// Ahead is negative if the system clock is behind.
-	Ahead time.Duration `cbor:"2,keyasint"`
+	Ahead time.Duration
 }
 
 func (a ClockAlert) String() string {

@@ -24,19 +24,19 @@ func (t *tail) add(entry Entry) id.Position {
 
 // read returns whole entries between two positions: about limit bytes of them, and at least one.
 func (t *tail) read(from, to id.Position, limit int) []byte {
-	return WholeEntries(t.bytes[from-t.start:to-t.start], limit)
+	return wholeEntries(t.bytes[from-t.start:to-t.start], limit)
 }
 
 // dropBefore forgets the entries that start before position.
 func (t *tail) dropBefore(position id.Position) {
 	if position > t.start {
-		dropped := len(WholeEntries(t.bytes, int(position-t.start)))
+		dropped := len(wholeEntries(t.bytes, int(position-t.start)))
 		t.start, t.bytes = t.start+id.Position(dropped), t.bytes[dropped:]
 	}
 }
 
-// WholeEntries returns the entries of sound data that start within its first limit bytes.
-func WholeEntries(data []byte, limit int) []byte {
+// wholeEntries returns the entries of sound data that start within its first limit bytes.
+func wholeEntries(data []byte, limit int) []byte {
 	if len(data) <= limit {
 		return data
 	}

@@ -145,6 +145,7 @@ func (s *Server) append(now timing.Instant, from wire.Addr, r *replica, m *redol
 		r.Trim(m.Floor)
 		s.untidy = true
 	}
+	// Before extend, whose frame stores the commit position, and again for the entries that it adds.
 	r.Commit = max(r.Commit, min(m.Commit, r.End))
 	if m.From > r.End || !s.extend(r, m.From, m.Entries) {
 		r.gap = true

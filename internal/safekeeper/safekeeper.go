@@ -18,8 +18,6 @@ type Options struct {
 	Dir    disk.Dir
 	Timing timing.Settings
 	Logger *slog.Logger
-	// SegmentSize is for a new directory. Zero means 16 MiB.
-	SegmentSize int64
 	// Relaying, if set, reports whether clients wait on this process too.
 	Relaying func() bool
 }
@@ -33,7 +31,7 @@ type Safekeeper struct {
 // Start recovers the directory and serves it.
 func Start(mesh *wire.Mesh, options Options) (*Safekeeper, error) {
 	server, err := NewServer(Config{
-		Dir: options.Dir, Timing: options.Timing, Logger: options.Logger, SegmentSize: options.SegmentSize, Relaying: options.Relaying,
+		Dir: options.Dir, Timing: options.Timing, Logger: options.Logger, Relaying: options.Relaying,
 		Random: rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64())),
 	})
 	if err != nil {

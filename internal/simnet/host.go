@@ -68,9 +68,6 @@ func (h *Host) Kill() {
 // Pause stops the host's processes, but not its clocks. Messages wait for them.
 func (h *Host) Pause() { h.paused = true }
 
-// Paused reports whether the host is paused.
-func (h *Host) Paused() bool { return h.paused }
-
 // Resume undoes Pause.
 func (h *Host) Resume() {
 	h.paused = false

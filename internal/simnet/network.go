@@ -18,9 +18,8 @@ type Network struct {
 
 // link is the way from one host to another.
 type link struct {
-	cut      bool
-	lastDue  time.Duration
-	extraLag time.Duration
+	cut     bool
+	lastDue time.Duration
 }
 
 // Cut loses all that from sends to to, but not the answers.
@@ -28,9 +27,6 @@ func (w *World) Cut(from, to id.Node) { w.Host(from).link(w.Host(to)).cut = true
 
 // Mend undoes Cut.
 func (w *World) Mend(from, to id.Node) { w.Host(from).link(w.Host(to)).cut = false }
-
-// Lag delays all that from sends to to by up to d more.
-func (w *World) Lag(from, to id.Node, d time.Duration) { w.Host(from).link(w.Host(to)).extraLag = d }
 
 // Isolate cuts a host off from all others, both ways.
 func (w *World) Isolate(node id.Node) {
@@ -46,7 +42,7 @@ func (w *World) Isolate(node id.Node) {
 func (w *World) Heal() {
 	for _, host := range w.hosts {
 		for i := range host.links {
-			host.links[i].cut, host.links[i].extraLag = false, 0
+			host.links[i].cut = false
 		}
 	}
 }
@@ -75,7 +71,7 @@ func (p *Process) Send(to wire.Addr, message wire.Message) {
 	if l.cut || w.Chance(network.Loss) {
 		return
 	}
-	l.lastDue = max(l.lastDue, w.now+w.Between(network.MinDelay, network.MaxDelay+l.extraLag))
+	l.lastDue = max(l.lastDue, w.now+w.Between(network.MinDelay, network.MaxDelay))
 	delivery := event{at: l.lastDue, process: host.process(to.Service), from: p, message: message}
 	if w.Chance(network.Duplication) {
 		w.schedule(delivery)

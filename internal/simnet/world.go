@@ -39,9 +39,6 @@ func New(seed uint64) *World {
 // Now returns the true time since the world began.
 func (w *World) Now() time.Duration { return w.now }
 
-// Events returns how many events have been scheduled.
-func (w *World) Events() uint64 { return w.events }
-
 // After calls action when d has passed.
 func (w *World) After(d time.Duration, action func()) {
 	w.schedule(event{at: w.now + d, action: action})

@@ -35,8 +35,8 @@ type frameHeader struct {
 	time              timing.Stamp
 }
 
-// FrameSize returns the space that storing so many bytes of entries takes.
-func FrameSize(entries int) int64 {
+// frameSize returns the space that storing so many bytes of entries takes.
+func frameSize(entries int) int64 {
 	return frameHeaderSize + int64(entries+frameAlignment-1)&^(frameAlignment-1)
 }
 

@@ -79,10 +79,10 @@ func (j *Journal) HasRoom(entries int, vital bool) bool {
 	if !vital {
 		limit -= j.ring.segmentSize
 	}
-	if j.tail()+FrameSize(entries) <= limit {
+	if j.tail()+frameSize(entries) <= limit {
 		return true
 	}
-	j.shortfall = max(j.shortfall, FrameSize(entries))
+	j.shortfall = max(j.shortfall, frameSize(entries))
 	return false
 }
 

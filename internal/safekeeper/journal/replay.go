@@ -47,7 +47,7 @@ func (s *scanner) next(offset int64) (finding, error) {
 			if header, ok := parseFrameHeader(data, s.journal.disk, offset); ok {
 				entries, err := s.bytes(offset+frameHeaderSize, int(header.length))
 				whole := err == nil && codec.Checksum(entries[:header.length]) == header.checksum
-				return finding{offset, offset + FrameSize(int(header.length)), header, true, whole}, err
+				return finding{offset, offset + frameSize(int(header.length)), header, true, whole}, err
 			}
 		}
 	}
