@@ -1,10 +1,12 @@
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
+VERSION ?= 0.1.0
+
 .PHONY: build run test test-all lint bench package clean
 
 # bin/holdfast: one static binary.
 build:
-	CGO_ENABLED=0 go build -trimpath -o bin/holdfast ./cmd/holdfast
+	CGO_ENABLED=0 go build -trimpath -ldflags '-X holdfast/internal/cli.version=$(VERSION)' -o bin/holdfast ./cmd/holdfast
 
 # A three-node cluster on this machine. ARGS go to `holdfast dev`.
 run:
@@ -35,7 +37,6 @@ bench: build
 	go run ./bench $(ARGS)
 
 # bin/holdfast.deb
-VERSION ?= 0.1.0
 package: build
 	@scripts/setup deb
 	@mkdir -p bin/completions

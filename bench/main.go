@@ -18,11 +18,11 @@ import (
 	"time"
 
 	"holdfast/internal/compute"
-	"holdfast/internal/drill/probe"
 	"holdfast/internal/drill/rig"
 	"holdfast/internal/id"
 	"holdfast/internal/node"
 	"holdfast/internal/postgres"
+	"holdfast/internal/timing"
 )
 
 // bench is one run. Its helpers panic with a failure, so that a suite reads as a procedure.
@@ -111,7 +111,7 @@ func (b *bench) later(cleanup func()) { b.cleanups = append(b.cleanups, cleanup)
 func (b *bench) wanted(row string) bool { return b.only.MatchString(row) }
 
 func (b *bench) sleep(d time.Duration) {
-	probe.Sleep(b.ctx, d)
+	timing.Sleep(b.ctx, d)
 	check(b.ctx.Err())
 }
 

@@ -13,7 +13,6 @@ import (
 	"holdfast/internal/api"
 	"holdfast/internal/devcluster"
 	"holdfast/internal/drill"
-	"holdfast/internal/drill/probe"
 	"holdfast/internal/drill/rig"
 	"holdfast/internal/id"
 	"holdfast/internal/need"
@@ -141,7 +140,7 @@ func countRefusals(t *testing.T, tools rig.Tools, url string) func() []string {
 	attempts := 0
 	var connecting sync.WaitGroup
 	connecting.Go(func() {
-		for ; probe.Sleep(ctx, 20*time.Millisecond); attempts++ {
+		for ; timing.Sleep(ctx, 20*time.Millisecond); attempts++ {
 			// \echo needs a connection and sends nothing over it.
 			if _, err := tools.Run(t.Context(), "psql", url, "-Xc", `\echo`); err != nil {
 				refusals = append(refusals, err.Error())

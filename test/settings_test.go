@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgproto3"
 	"github.com/stretchr/testify/require"
 
 	"holdfast/internal/api"
@@ -99,6 +100,17 @@ func TestPostgreSQLsToolsWorkThroughTheEndpoint(t *testing.T) {
 	c.eventually("the query", func() bool { return c.sql(`SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep'`) == "1" })
 	sleeper.finish(os.Interrupt)
 	sleeper.expect("canceling statement due to user request")
+
+	// Some drivers hang up as soon as they have sent the request.
+	request, err := (&pgproto3.CancelRequest{ProcessID: conn.PgConn().PID(), SecretKey: conn.PgConn().SecretKey()}).Encode(nil)
+	c.must(err)
+	sleeping := conn.PgConn().Exec(ctx, `SELECT pg_sleep(60)`)
+	c.eventually("the query", func() bool { return c.sql(`SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep'`) == "1" })
+	canceller, err := net.Dial("tcp", conn.PgConn().Conn().RemoteAddr().String())
+	c.must(err)
+	_, err = canceller.Write(request)
+	c.must(err, canceller.Close())
+	require.ErrorContains(t, sleeping.Close(), "canceling statement")
 
 	dump, err := c.tools.Run(ctx, "pg_dump", url)
 	c.must(err)

@@ -105,7 +105,7 @@ func (p *Process[Sent, Received]) parent(started chan<- error) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	defer close(p.done)
-	// This thread may have inherited more from the runtime's monitor: see nowait.CalmMonitor.
+	// This thread may have inherited more from the runtime's monitor: see nowait.PrepareToBlock.
 	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(usualTimerSlack), 0, 0, 0)
 	err := p.command.Start()
 	started <- err

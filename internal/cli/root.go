@@ -11,7 +11,6 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
-	"runtime/debug"
 	"strings"
 	"syscall"
 	"time"
@@ -52,7 +51,7 @@ func Main() int {
 func newRootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use: "holdfast", Short: "Keep PostgreSQL serving through the loss of any machine",
-		Version: version(), SilenceUsage: true, SilenceErrors: true,
+		Version: version, SilenceUsage: true, SilenceErrors: true,
 	}
 	root.PersistentFlags().String("cluster", "", "directory that dev, init or recover made (default: $HOLDFAST_CLUSTER, or dev's)")
 	root.AddCommand(
@@ -64,12 +63,8 @@ func newRootCommand() *cobra.Command {
 	return root
 }
 
-func version() string {
-	if info, ok := debug.ReadBuildInfo(); ok {
-		return info.Main.Version
-	}
-	return "unknown"
-}
+// version is the package's, which the Makefile sets.
+var version = "unknown"
 
 // hidden is a command that a node runs as a child of its own.
 func hidden(name string, run func() error) *cobra.Command {

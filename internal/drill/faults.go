@@ -10,10 +10,10 @@ import (
 
 	"holdfast/internal/api"
 	"holdfast/internal/drill/faulty"
-	"holdfast/internal/drill/probe"
 	"holdfast/internal/drill/rig"
 	"holdfast/internal/id"
 	"holdfast/internal/node/admin"
+	"holdfast/internal/timing"
 )
 
 // fault is one kind of thing that is done to a healthy cluster. It undoes itself.
@@ -57,7 +57,7 @@ var faults = []fault{
 
 // last lets a fault last until commits have resumed without its end, and a little longer.
 func (s *strike) last() error {
-	probe.Sleep(s.ctx, 2*s.timing.Heartbeat)
+	timing.Sleep(s.ctx, 2*s.timing.Heartbeat)
 	if err := s.awaitCommit(s.ctx); err != nil {
 		return err
 	}
@@ -66,7 +66,7 @@ func (s *strike) last() error {
 }
 
 func (s *strike) pause(least, most time.Duration) {
-	probe.Sleep(s.ctx, least+time.Duration(s.random.Int64N(int64(most-least))))
+	timing.Sleep(s.ctx, least+time.Duration(s.random.Int64N(int64(most-least))))
 }
 
 // steps runs each step until one fails.
@@ -176,7 +176,7 @@ func (s *strike) branchAndRestore() error {
 	earlier, delay := time.Now(), time.Duration(s.random.Int64N(int64(2*s.timing.OfflineAfter)))
 	s.pause(s.timing.Heartbeat, 2*s.timing.Heartbeat)
 	later := time.Now()
-	killing.Go(func() error { probe.Sleep(s.ctx, delay); return s.Kill(s.node) })
+	killing.Go(func() error { timing.Sleep(s.ctx, delay); return s.Kill(s.node) })
 	_, err := s.Admin().CreateBranch(s.ctx, name, "main", func(time.Time) (time.Time, error) { return later, nil })
 	if err == nil {
 		err = s.traffic.CheckMoment(s.ctx, s.Admin(), name, later)

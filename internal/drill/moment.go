@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"time"
 
-	"holdfast/internal/drill/probe"
 	"holdfast/internal/node/admin"
+	"holdfast/internal/timing"
 )
 
 // ClockError is how far a branch's moment may be from the time asked for: two cluster clocks'
@@ -24,7 +24,7 @@ func (t *Traffic) CheckMoment(ctx context.Context, client *admin.Client, branch 
 		return err
 	}
 	rows, err := copied.Present(ctx, nil)
-	for err != nil && probe.Sleep(ctx, 100*time.Millisecond) {
+	for err != nil && timing.Sleep(ctx, 100*time.Millisecond) {
 		rows, err = copied.Present(ctx, nil) // Its primary may be failing over.
 	}
 	if err != nil {

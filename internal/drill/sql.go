@@ -13,6 +13,7 @@ import (
 	"holdfast/internal/drill/check"
 	"holdfast/internal/drill/probe"
 	"holdfast/internal/drill/rig"
+	"holdfast/internal/timing"
 )
 
 const (
@@ -126,7 +127,7 @@ func (t *sqlTraffic) look(ctx context.Context, s sqlSession) error {
 	t.mu.Lock()
 	t.sightings, t.totals = append(t.sightings, sighting), append(t.totals, total...)
 	t.mu.Unlock()
-	probe.Sleep(ctx, 100*time.Millisecond)
+	timing.Sleep(ctx, 100*time.Millisecond)
 	return err
 }
 

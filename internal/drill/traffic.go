@@ -11,6 +11,7 @@ import (
 
 	"holdfast/internal/drill/check"
 	"holdfast/internal/drill/probe"
+	"holdfast/internal/timing"
 )
 
 // Traffic is checked work that goes on through faults.
@@ -78,7 +79,7 @@ func startTraffic(target probe.Target, connect func(context.Context, int) (regis
 }
 
 func (t *Traffic) useRegister(ctx context.Context, session registerSession, writes bool) (err error) {
-	probe.Sleep(ctx, 10*time.Millisecond)
+	timing.Sleep(ctx, 10*time.Millisecond)
 	operation := check.Operation{Register: rand.IntN(registerCount), Write: writes, Begun: time.Now()}
 	if writes {
 		operation.Value = t.nextValue()

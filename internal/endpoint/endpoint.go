@@ -127,7 +127,7 @@ func (e *Endpoint) open(number uint16) *port {
 			if err == nil {
 				e.accept(ctx, listener, func(client net.Conn) { e.serveClient(client, number) })
 			}
-			sleep(ctx, e.options.Timing.OfflineAfter)
+			timing.Sleep(ctx, e.options.Timing.OfflineAfter)
 		}
 	})
 	return p
@@ -141,7 +141,7 @@ func (e *Endpoint) accept(ctx context.Context, listener net.Listener, serve func
 			return
 		} else if err != nil {
 			e.options.Logger.Warn("cannot accept a client", "error", err)
-			sleep(ctx, e.options.Timing.OfflineAfter)
+			timing.Sleep(ctx, e.options.Timing.OfflineAfter)
 			continue
 		}
 		e.group.Go(func() {
@@ -174,7 +174,7 @@ func (e *Endpoint) Drain(ctx context.Context) {
 		p.stopListening()
 	}
 	e.mu.Unlock()
-	for sleep(ctx, settleTime/10) && (e.held.Load() > 0 || timing.Now().Sub(timing.Instant(e.relayedAt.Load())) < settleTime) {
+	for timing.Sleep(ctx, settleTime/10) && (e.held.Load() > 0 || timing.Now().Sub(timing.Instant(e.relayedAt.Load())) < settleTime) {
 	}
 }
 
@@ -182,13 +182,4 @@ func (e *Endpoint) Drain(ctx context.Context) {
 func (e *Endpoint) Close() {
 	e.cancel()
 	e.group.Wait()
-}
-
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
 }

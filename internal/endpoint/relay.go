@@ -75,7 +75,7 @@ func (e *Endpoint) connectDuring(ctx, term context.Context, route api.Route, cli
 		server, err = e.dialRelay(ctx, route, client)
 	}
 	if err != nil {
-		sleep(ctx, e.options.Timing.Retry())
+		timing.Sleep(ctx, e.options.Timing.Retry())
 	}
 	return server, err
 }
@@ -121,8 +121,9 @@ func (e *Endpoint) hold(client net.Conn, connect func(context.Context) (net.Conn
 	var early []byte
 	var listening sync.WaitGroup
 	listening.Go(func() {
-		defer cancel()
-		early, _ = io.ReadAll(io.LimitReader(client, maxEarly))
+		if early, _ = io.ReadAll(io.LimitReader(client, maxEarly)); !isCancelRequest(early) {
+			cancel()
+		}
 	})
 	server, err := connect(ctx)
 	_ = client.SetReadDeadline(time.Now())
@@ -132,6 +133,12 @@ func (e *Endpoint) hold(client net.Conn, connect func(context.Context) (net.Conn
 		_, _ = server.Write(early) // The relay meets a failure again.
 	}
 	return server, err
+}
+
+// isCancelRequest recognizes the one message that a client may send, and hang up on.
+func isCancelRequest(first []byte) bool {
+	const code = 1234<<16 | 5678
+	return len(first) >= 8 && binary.BigEndian.Uint32(first[4:]) == code
 }
 
 var buffers = sync.Pool{New: func() any { return new([bufferSize]byte) }}

@@ -42,7 +42,7 @@ import (
 func Run(ctx context.Context, config Config, machine Machine, logger *slog.Logger) error {
 	n := &node{machine: machine, config: config, logger: logger, changed: make(chan struct{}, 1), skeletons: make(chan skeleton, 1)}
 	defer n.stop()
-	nowait.CalmMonitor()
+	nowait.PrepareToBlock()
 	for _, step := range []func(context.Context) error{
 		n.prepare, n.startMesh, n.startSafekeeper, n.join, n.startPageserver, n.startCompute, n.startAgent,
 	} {

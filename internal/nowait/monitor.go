@@ -14,12 +14,12 @@ const (
 	leastProcessors = 8
 )
 
-// CalmMonitor is for a process whose hot path must block, as a safekeeper's flush does. While any
+// PrepareToBlock is for a process whose hot path must block, as a safekeeper's flush does. While any
 // system call is under way, the runtime's monitor thread wakes every 20 µs to look at it. Timer
 // slack stretches that to a millisecond, which halves such a process's context switches.
 //
 // Only root may set the slack, and nothing but speed depends on it.
-func CalmMonitor() {
+func PrepareToBlock() {
 	runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), leastProcessors))
 	threads, err := os.Open("/proc/self/task")
 	if err != nil {

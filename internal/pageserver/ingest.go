@@ -55,6 +55,8 @@ func (a *attachment) ingest(b *branch) {
 		a.change(func() { b.ingested, b.caughtUp = from, caughtUp || atEnd })
 		if atEnd && !caughtUp {
 			caughtUp = true
+			// What it had to replay has already waited for an upload under another attachment.
+			a.freezeIfOlder(b, 0)
 			a.options.OnChange()
 		}
 		if a.awaitRoom(b); atEnd {
@@ -124,7 +126,7 @@ func (a *attachment) keepFlushing(ctx context.Context) {
 	for wait := time.Duration(0); a.flushDue.await(ctx, wait); {
 		wait = 0
 		for _, b := range a.list() {
-			if left := a.freezeIfOld(b); left > 0 && (wait == 0 || left < wait) {
+			if left := a.freezeIfOlder(b, a.options.UploadEvery); left > 0 && (wait == 0 || left < wait) {
 				wait = left
 			}
 			a.persist(b.ctx, "write a layer", func() error { return a.flush(b) })
@@ -132,14 +134,14 @@ func (a *attachment) keepFlushing(ctx context.Context) {
 	}
 }
 
-// freezeIfOld returns how long the last memtable may still be kept, or zero if it is empty.
-func (a *attachment) freezeIfOld(b *branch) time.Duration {
+// freezeIfOlder returns how long the last memtable may still be kept, or zero if it is empty.
+func (a *attachment) freezeIfOlder(b *branch, limit time.Duration) time.Duration {
 	b.writing.Lock()
 	defer b.writing.Unlock()
 	if b.filledSince == timing.Never {
 		return 0
 	}
-	if left := a.options.UploadEvery - timing.Now().Sub(b.filledSince); left > 0 {
+	if left := limit - timing.Now().Sub(b.filledSince); left > 0 {
 		return left
 	}
 	a.freeze(b)

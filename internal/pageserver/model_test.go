@@ -282,3 +282,13 @@ func TestEveryRetainedPageMatchesANaiveModel(t *testing.T) {
 		})
 	}
 }
+
+func TestANewAttachmentUploadsWhatItReplayed(t *testing.T) {
+	h := newHarness(t, 1, func(o *pageserver.Options) { o.UploadEvery = time.Hour })
+	h.write(h.branches[0], h.randomRecord().AppendTo(nil))
+	h.check(h.branches[0])
+	require.False(t, h.validate())
+	h.attached, h.assignment.Generation = 1, 2
+	h.assign()
+	h.await(h.validate)
+}

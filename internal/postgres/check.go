@@ -14,7 +14,7 @@ import (
 
 // IsPinned reports whether Holdfast sets a parameter itself, so that no tenant's settings may.
 func IsPinned(name string) bool {
-	return strings.HasPrefix(name, "ssl") && (name == "ssl" || strings.HasSuffix(name, "_file")) ||
+	return strings.HasPrefix(name, "ssl") && strings.HasSuffix(name, "_file") ||
 		slices.ContainsFunc(Config{}.pinned(), func(s setting) bool { return s.name == name })
 }
 

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"holdfast/internal/unixsocket"
 )
@@ -40,22 +41,32 @@ func (s *Server) column(ctx context.Context, database, query string) ([]string, 
 	return pgx.CollectRows(rows, pgx.RowTo[string])
 }
 
-// Checkpoint writes out all that a shutdown would otherwise have to.
+// ask runs a query for which any database will do. Users may drop either of these two.
+func (s *Server) ask(ctx context.Context, query string) ([]string, error) {
+	column, err := s.column(ctx, "postgres", query)
+	if errors.As(err, new(*pgconn.ConnectError)) {
+		return s.column(ctx, "template1", query)
+	}
+	return column, err
+}
+
+// Checkpoint writes out all that a shutdown or a recovery would otherwise have to.
 func (s *Server) Checkpoint(ctx context.Context) error {
-	_, err := s.column(ctx, "postgres", "CHECKPOINT")
+	_, err := s.ask(ctx, "CHECKPOINT")
 	return err
 }
 
 // PendingRestart returns the parameters whose new values wait for a restart.
 func (s *Server) PendingRestart(ctx context.Context) ([]string, error) {
 	// pg_settings.pending_restart is set only in sessions that were there for the reload.
-	return s.column(ctx, "postgres", `SELECT DISTINCT name FROM pg_file_settings JOIN pg_settings s USING (name)
-		WHERE error IS NOT NULL AND context = 'postmaster' UNION SELECT name FROM pg_settings WHERE pending_restart ORDER BY 1`)
+	return s.ask(ctx, `SELECT DISTINCT name FROM pg_file_settings JOIN pg_settings s USING (name)
+		WHERE error IS NOT NULL AND context = 'postmaster' AND source <> 'command line'
+		UNION SELECT name FROM pg_settings WHERE pending_restart ORDER BY 1`)
 }
 
-// Queries that list what a server loads at its start, and what one database's functions are in.
+// Queries that list the databases, but for those half dropped, and the libraries that one uses.
 const (
-	DatabasesQuery = `SELECT datname::text FROM pg_database WHERE datallowconn ORDER BY oid`
+	DatabasesQuery = `SELECT datname::text FROM pg_database WHERE datallowconn AND datconnlimit <> -2 ORDER BY oid`
 	LibrariesQuery = `SELECT DISTINCT probin FROM pg_proc WHERE probin IS NOT NULL
 		UNION SELECT unnest(string_to_array(current_setting('shared_preload_libraries'), ','))`
 )
@@ -74,7 +85,7 @@ func LibraryNames(paths []string) []string {
 
 // Libraries returns the installation's modules that the databases use.
 func (s *Server) Libraries(ctx context.Context) ([]string, error) {
-	databases, err := s.column(ctx, "postgres", DatabasesQuery)
+	databases, err := s.ask(ctx, DatabasesQuery)
 	var paths []string
 	for _, database := range databases[:min(len(databases), maxSurveyed)] {
 		some, failure := s.column(ctx, database, LibrariesQuery)

@@ -51,12 +51,6 @@ func (c Config) defaults() []setting {
 		// Frequent checkpoints make most of the WAL page images.
 		settings = append(settings, setting{"wal_compression", "lz4"})
 	}
-	if len(c.Certificate) > 0 {
-		settings = append(settings,
-			setting{"ssl", "on"},
-			setting{"ssl_cert_file", c.runPath(certificateFile)},
-			setting{"ssl_key_file", c.runPath(certificateFile)})
-	}
 	return settings
 }
 
@@ -109,6 +103,9 @@ func (c Config) pinned() []setting {
 		{"config_file", c.runPath(configurationFile)},
 		{"hba_file", c.runPath(accessFile)},
 		{"ident_file", filepath.Join(c.DataDir(), "pg_ident.conf")},
+		{"ssl", strconv.FormatBool(len(c.Certificate) > 0)},
+		{"ssl_cert_file", c.runPath(certificateFile)},
+		{"ssl_key_file", c.runPath(certificateFile)},
 		{"listen_addresses", c.listenAddresses()},
 		{"port", strconv.Itoa(int(c.Port))},
 		// Relative to the data directory, because a socket's path has at most 107 bytes.
@@ -145,12 +142,7 @@ func (c Config) configuration() []byte {
 	for _, s := range append(c.defaults(), setting{"include", filepath.Join(c.DataDir(), configurationFile)}) {
 		text = append(text, ConfigurationLine(s.name, s.value)...)
 	}
-	for _, parameter := range c.Settings.Parameters {
-		if !parameter.Reset {
-			text = append(text, ConfigurationLine(parameter.Name, parameter.Value)...)
-		}
-	}
-	return text
+	return append(text, ConfigurationLines(c.Settings.Parameters)...)
 }
 
 // writeRunDir writes the files that belong to this node, not to the data directory.

@@ -3,6 +3,7 @@
 package timing
 
 import (
+	"context"
 	"math"
 	"time"
 	"unsafe"
@@ -56,3 +57,13 @@ func (o Offset) Stamp(now Instant) Stamp { return Stamp(int64(now) + int64(o)) }
 
 // Instant returns when the cluster clock reads s.
 func (o Offset) Instant(s Stamp) Instant { return Instant(int64(s) - int64(o)) }
+
+// Sleep reports whether d passed before ctx ended.
+func Sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}

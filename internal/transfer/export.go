@@ -15,6 +15,7 @@ import (
 	"holdfast/internal/id"
 	"holdfast/internal/node/admin"
 	"holdfast/internal/postgres"
+	"holdfast/internal/timing"
 )
 
 // Progress hears how many bytes of a stage are done.
@@ -56,7 +57,7 @@ func Export(ctx context.Context, client *admin.Client, branch, dir, postgresBin 
 		if err == nil {
 			break
 		}
-		sleep(ctx, failoverTime)
+		timing.Sleep(ctx, failoverTime)
 	}
 	if err := appendParameters(filepath.Join(partial, "postgresql.conf"), tenant.Settings.Parameters); err != nil {
 		return err
@@ -70,15 +71,6 @@ const (
 	// failoverTime is long enough for the status to show a failure that a client has felt.
 	failoverTime = 3 * time.Second
 )
-
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
-}
 
 // appendParameters keeps what the administrator set. Holdfast's own settings were never in the directory.
 func appendParameters(path string, parameters []api.Parameter) error {

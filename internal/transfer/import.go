@@ -15,6 +15,7 @@ import (
 	"holdfast/internal/api"
 	"holdfast/internal/node/admin"
 	"holdfast/internal/postgres"
+	"holdfast/internal/timing"
 )
 
 // ImportOptions describe an import.
@@ -100,7 +101,7 @@ func (u *uploader) keepingAlive(ctx context.Context, work func(context.Context) 
 	defer keeper.Wait()
 	defer cancel()
 	keeper.Go(func() {
-		for sleep(ctx, keepAliveEvery) {
+		for timing.Sleep(ctx, keepAliveEvery) {
 			_ = u.advance(ctx, api.Receive) // If the tenant is gone, the next batch says so.
 		}
 	})

@@ -14,6 +14,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"holdfast/internal/timing"
 )
 
 // patience has each client's limit for one attempt. The hasty ones notice a recovery first; the
@@ -75,7 +77,7 @@ func (p *Probe) Ledger() Ledger {
 // AwaitCommit waits for a commit that begins after the call.
 func (p *Probe) AwaitCommit(ctx context.Context) error {
 	for since := time.Now(); len(p.Ledger().BegunAfter(since)) == 0; {
-		if !Sleep(ctx, pause) {
+		if !timing.Sleep(ctx, pause) {
 			p.mu.Lock()
 			defer p.mu.Unlock()
 			return fmt.Errorf("no commit for %v; the last failure: %w", time.Since(since).Round(time.Millisecond), cmp.Or(p.lastError, ctx.Err()))
@@ -121,7 +123,7 @@ func Repeat[S io.Closer](
 	connect func(context.Context, int) (S, error), attempt func(context.Context, S) error, failed func(error),
 ) {
 	var session S
-	for connected := false; Sleep(ctx, pause) || connected; {
+	for connected := false; timing.Sleep(ctx, pause) || connected; {
 		limited, cancel := context.WithTimeout(ctx, limit)
 		err := ctx.Err()
 		if !connected {
@@ -137,15 +139,5 @@ func Repeat[S io.Closer](
 			}
 			connected, host = false, host+1
 		}
-	}
-}
-
-// Sleep reports whether d passed before ctx ended.
-func Sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
 	}
 }

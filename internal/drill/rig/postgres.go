@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"time"
 
-	"holdfast/internal/drill/probe"
+	"holdfast/internal/timing"
 )
 
 // Tools runs PostgreSQL's client programs from a directory.
@@ -49,7 +49,7 @@ func (t Tools) Load(ctx context.Context, url string, arguments ...string) (stop 
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Hour)
 	var running sync.WaitGroup
 	running.Go(func() {
-		for probe.Sleep(ctx, 50*time.Millisecond) {
+		for timing.Sleep(ctx, 50*time.Millisecond) {
 			_, _ = t.Run(ctx, "pgbench", url, append([]string{"--no-vacuum", "--protocol=prepared", "--time=3600"}, arguments...)...)
 		}
 	})
