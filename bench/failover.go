@@ -15,8 +15,14 @@ import (
 	"holdfast/internal/node"
 )
 
-// saturating is the load of every failover measurement.
-var saturating = []string{"--client=8", "--jobs=2"}
+// load runs pgbench, at the chosen rate or else saturating, until stop is called.
+func (b *bench) load(url string) (stop func()) {
+	arguments := []string{"--client=8", "--jobs=2"}
+	if b.rate > 0 {
+		arguments = append(arguments, fmt.Sprint("--rate=", b.rate))
+	}
+	return b.tools.Load(b.ctx, url, arguments...)
+}
 
 // watched is a system under load and the probe.
 type watched struct {
@@ -31,7 +37,7 @@ func (b *bench) watch(url string) watched {
 	stop := func() {}
 	aim := func(url string) {
 		stop()
-		stop = b.tools.Load(b.ctx, url, saturating...)
+		stop = b.load(url)
 	}
 	aim(url)
 	b.later(func() { stop() })

@@ -61,7 +61,7 @@ func (b *bench) footprint() {
 	row(fmt.Sprintf("idle: written in %v", b.run/2), humanize.IBytes(idle.written))
 	for _, scale := range []int{10, 100} {
 		b.initialize(r.URL, scale)
-		stop := b.tools.Load(b.ctx, r.URL, saturating...)
+		stop := b.load(r.URL)
 		var peak uint64
 		for end := time.Now().Add(b.run / 3); time.Now().Before(end); b.sleep(time.Second) {
 			for _, used := range b.usage(r) {

@@ -32,6 +32,7 @@ type bench struct {
 	tools    rig.Tools
 	account  postgres.Account
 	trials   int
+	rate     int
 	run      time.Duration
 	only     *regexp.Regexp
 	cleanups []func()
@@ -62,6 +63,7 @@ func main() {
 	b := &bench{}
 	flag.IntVar(&b.trials, "trials", 5, "trials of each failure")
 	flag.DurationVar(&b.run, "run", time.Minute, "length of each throughput run")
+	flag.IntVar(&b.rate, "rate", 0, "transactions a second of the background load (default: saturating)")
 	only := flag.String("only", "", "measure only the rows whose names match this pattern")
 	flag.Parse()
 	if os.Getenv(echoVariable) != "" {

@@ -179,7 +179,7 @@ func (c *Controller) begin(now timing.Instant, status redolog.WriterStatus) bool
 
 func (c *Controller) pass(now timing.Instant, status redolog.WriterStatus) {
 	c.passAt = now.Add(c.config.Timing.Heartbeat)
-	if len(status.Members) > 0 && !catalog.SameMembers(status.Members, c.state.Voters) {
+	if len(status.Members) > 0 && !id.SameMembers(status.Members, c.state.Voters) {
 		record := &catalog.Record{Voters: status.Members}
 		if len(c.state.Voters) > 0 {
 			record.Note(api.MembersChanged, "catalog", "the voters are now "+catalog.JoinNodes(id.NodesOf(status.Members)))

@@ -5,6 +5,7 @@ package id
 import (
 	"cmp"
 	"fmt"
+	"slices"
 )
 
 // Node is a node's name, which its certificate also carries.
@@ -101,4 +102,9 @@ func (p Page) Compare(other Page) int {
 		return cmp.Compare(p.File, other.File)
 	}
 	return cmp.Compare(p.Block, other.Block)
+}
+
+// SameMembers compares two configurations, in any order.
+func SameMembers(a, b []Member) bool {
+	return len(a) == len(b) && !slices.ContainsFunc(a, func(member Member) bool { return !slices.Contains(b, member) })
 }

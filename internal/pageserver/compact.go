@@ -49,7 +49,7 @@ func (a *attachment) keepCompacting(ctx context.Context) {
 
 func (a *attachment) compact(b *branch, retention time.Duration) error {
 	// Little garbage is collected too, but seldom: that rewrites much for a small gain.
-	merge, from := a.planMerge(b, retention, timing.Now().Sub(b.collectedAt) > 4*retention)
+	merge, from := a.planMerge(b, retention, timing.Now().Sub(b.collectedAt)/4 > retention)
 	if len(merge.Runs) == 0 {
 		return nil
 	}

@@ -54,7 +54,3 @@ func majority[T cmp.Ordered](members []id.Member, reached func(id.Member) T) T {
 	slices.Sort(values)
 	return values[(len(values)-1)/2]
 }
-
-func sameMembers(a, b []id.Member) bool {
-	return len(a) == len(b) && !slices.ContainsFunc(a, func(member id.Member) bool { return !slices.Contains(b, member) })
-}

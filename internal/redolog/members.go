@@ -16,7 +16,7 @@ func (w *Writer) changeMembers(now timing.Instant) timing.Instant {
 		return timing.Never // One change at a time keeps consecutive majorities overlapping.
 	}
 	config := w.history.Last().Config
-	if !config.Joint() && (len(w.wanted) == 0 || sameMembers(w.wanted, config.Members)) {
+	if !config.Joint() && (len(w.wanted) == 0 || id.SameMembers(w.wanted, config.Members)) {
 		if len(w.peers) > len(config.Members) {
 			w.keepPeers()
 		}

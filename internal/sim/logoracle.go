@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"holdfast/internal/change"
-	"holdfast/internal/controller/catalog"
 	"holdfast/internal/id"
 	"holdfast/internal/redolog"
 	"holdfast/internal/wire"
@@ -110,7 +109,7 @@ func (o *oracle) onJoin(m *redolog.Join) {
 	}
 	if n := len(m.History); n > 1 {
 		before, after := m.History[n-2].Config, m.History[n-1].Config
-		if !catalog.SameMembers(before.Members, after.Members) && !catalog.SameMembers(before.Incoming, after.Members) {
+		if !id.SameMembers(before.Members, after.Members) && !id.SameMembers(before.Incoming, after.Members) {
 			o.fail("rule 5: log %d changes its members without a joint configuration", m.Log)
 		}
 		if after.Joint() {

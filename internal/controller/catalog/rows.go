@@ -193,7 +193,7 @@ func (b *Branch) HasLog() bool { return b.Stage == Live || b.Stage == Retiring }
 func (b *Branch) Importing() bool { return b.Duty == api.Receive || b.Duty == api.Follow }
 
 // Reconfiguring reports whether the log has yet to reach its wanted members.
-func (b *Branch) Reconfiguring() bool { return !SameMembers(b.Members, b.Wanted) }
+func (b *Branch) Reconfiguring() bool { return !id.SameMembers(b.Members, b.Wanted) }
 
 // SwapNames exchanges what clients know two branches by, as a restore does.
 func (b *Branch) SwapNames(other *Branch) {
@@ -209,11 +209,6 @@ func (b *Branch) Replicas() []id.Member {
 		}
 	}
 	return replicas
-}
-
-// SameMembers compares two configurations, in any order.
-func SameMembers(a, b []id.Member) bool {
-	return len(a) == len(b) && !slices.ContainsFunc(a, func(m id.Member) bool { return !slices.Contains(b, m) })
 }
 
 // Majority returns how many of n members make a majority.

@@ -35,14 +35,14 @@ func (p *pass) keepMembersOf(branch *catalog.Branch) bool {
 		return true
 	}
 	report := p.reportOf(branch.Primary).Primaries[branch.ID]
-	if report.Term == branch.Term && len(report.Members) > 0 && report.MembersSince > branch.MembersSince && !catalog.SameMembers(report.Members, branch.Members) {
+	if report.Term == branch.Term && len(report.Members) > 0 && report.MembersSince > branch.MembersSince && !id.SameMembers(report.Members, branch.Members) {
 		branch.Members, branch.MembersSince = report.Members, report.MembersSince
 		name := p.branchName(branch)
 		p.record.Note(api.MembersChanged, name, fmt.Sprintf("the safekeepers of %s are now %s", name, catalog.JoinNodes(id.NodesOf(branch.Members))))
 		return true
 	}
 	wanted := p.healthyMembers(branch.Wanted, count, false)
-	changed := !catalog.SameMembers(wanted, branch.Wanted)
+	changed := !id.SameMembers(wanted, branch.Wanted)
 	branch.Wanted = wanted
 	return changed
 }
