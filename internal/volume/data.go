@@ -12,8 +12,8 @@ import (
 	"holdfast/internal/pageclient"
 )
 
-// MaxFileSize is the size that no file may pass: 16 TiB.
-const MaxFileSize = 1 << 44
+// maxFileSize is the size that no file may pass: 16 TiB.
+const maxFileSize = 1 << 44
 
 var zeroPage [change.PageSize]byte
 
@@ -80,8 +80,11 @@ func (v *Volume) ReadAt(number id.File, into []byte, offset int64) (int, error) 
 	case len(pages) == 0:
 		return len(into), nil
 	}
-	if err := v.fetch(number, at, newest, pages); errors.Is(err, pageclient.ErrCollected) && v.End() > at {
-		return v.ReadAt(number, into, offset) // The read waited for longer than history is kept.
+	if err := v.fetch(number, at, newest, pages); errors.Is(err, pageclient.ErrCollected) {
+		if err := v.passHorizon(number); err != nil {
+			return 0, err
+		}
+		return v.ReadAt(number, into, offset)
 	} else if err != nil {
 		return 0, err
 	}
@@ -91,6 +94,15 @@ func (v *Volume) ReadAt(number id.File, into []byte, offset int64) (int, error) 
 		}
 	}
 	return len(into), nil
+}
+
+// passHorizon commits an entry that changes nothing, so that the volume's end is retained again. The
+// log has entries of its own, such as a change of members, by which collection can pass an idle volume.
+func (v *Volume) passHorizon(number id.File) error {
+	if err := v.with(number, func(f *file) error { v.store(f); return nil }); err != nil {
+		return err
+	}
+	return v.Sync()
 }
 
 // scanPages is the size above which a read is taken for part of a scan. Caching that would push out
@@ -123,7 +135,7 @@ const hurriedWrite = 64 << 10
 
 // WriteAt stores data at offset. If durable, it returns only once the log up to it is committed.
 func (v *Volume) WriteAt(number id.File, data []byte, offset int64, durable bool) error {
-	if offset+int64(len(data)) > MaxFileSize {
+	if offset+int64(len(data)) > maxFileSize {
 		return syscall.EFBIG
 	}
 	if number > firstScratch {
@@ -178,7 +190,7 @@ func (v *Volume) writeSpan(f *file, s span, pack bool) {
 
 // Truncate sets a file's size.
 func (v *Volume) Truncate(number id.File, size int64) error {
-	if size > MaxFileSize {
+	if size > maxFileSize {
 		return syscall.EFBIG
 	}
 	return v.with(number, func(f *file) error {

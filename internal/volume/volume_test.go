@@ -119,6 +119,35 @@ func TestAnUnlinkedFileLastsUntilItIsReleasedOrTheVolumeReopened(t *testing.T) {
 	require.Greater(t, next.Number, file.Number)
 }
 
+func TestAnIdleVolumeIsReadAfterCollectionHasPassedItsEnd(t *testing.T) {
+	store := volumetest.NewStore()
+	writer := open(t, store)
+	file, err := writer.Create(volume.Root, "table", syscall.S_IFREG|0o600)
+	require.NoError(t, errors.Join(err, writer.WriteAt(file.Number, []byte("rows"), 0, true)))
+
+	pages, options := &collectedPages{Pages: store}, store.Options(1)
+	options.Pages = pages
+	v, err := volume.Open(t.Context(), options)
+	require.NoError(t, err)
+	defer v.Close()
+	pages.horizon, err = store.Append(nil) // As when the log's members change.
+	require.NoError(t, err)
+	require.Equal(t, tree{"table": []byte("rows")}, contents(t, v))
+	require.Equal(t, tree{"table": []byte("rows")}, contents(t, open(t, store)))
+}
+
+type collectedPages struct {
+	volume.Pages
+	horizon id.Position
+}
+
+func (p *collectedPages) Read(ctx context.Context, at id.Position, pages ...pageclient.Page) error {
+	if at < p.horizon {
+		return pageclient.ErrCollected
+	}
+	return p.Pages.Read(ctx, at, pages...)
+}
+
 func TestOnlyChangedBytesAreLogged(t *testing.T) {
 	logged, options := &measuredLog{Log: volumetest.NewStore()}, volumetest.NewStore().Options(8)
 	options.Log = logged
