@@ -3,7 +3,6 @@ package layer
 import (
 	"bytes"
 	"context"
-	"io"
 	"slices"
 	"testing"
 
@@ -20,11 +19,12 @@ type oneLayer struct {
 	info Info
 }
 
-func (s *oneLayer) Begin() (Name, io.Writer, error) { return Name{Generation: 1}, s, nil }
+func (s *oneLayer) Name() Name { return Name{Generation: 1} }
 
-func (s *oneLayer) End(_ context.Context, info Info) error {
+func (s *oneLayer) Keep(_ context.Context, info Info, data []byte) error {
 	s.info = info
-	return nil
+	_, err := s.Write(data)
+	return err
 }
 
 func someLayer(t testing.TB) *oneLayer {
@@ -59,7 +59,7 @@ func TestMergingBoundsTheRunsOfAnyHistory(t *testing.T) {
 			}
 			runs, rewritten = slices.Replace(runs, from, to, Run{Layers: []Info{{Size: size}}}), rewritten+size
 		}
-		require.LessOrEqual(t, len(runs), MaxRuns)
+		require.LessOrEqual(t, len(runs), maxRuns)
 	}
 	require.Less(t, rewritten, 6*written)
 }

@@ -31,6 +31,11 @@ type Name struct {
 
 func (n Name) String() string { return fmt.Sprintf("%016x-%016x", uint64(n.Generation), n.Number) }
 
+// Compare orders names by generation, then number.
+func (n Name) Compare(other Name) int {
+	return cmp.Or(cmp.Compare(n.Generation, other.Generation), cmp.Compare(n.Number, other.Number))
+}
+
 // ParseName is the inverse of String.
 func ParseName(text string) (Name, bool) {
 	var n Name
@@ -98,9 +103,4 @@ func (r Run) Size() int64 {
 		size += r.Layers[i].Size
 	}
 	return size
-}
-
-// Compare orders names by generation, then number.
-func (n Name) Compare(other Name) int {
-	return cmp.Or(cmp.Compare(n.Generation, other.Generation), cmp.Compare(n.Number, other.Number))
 }

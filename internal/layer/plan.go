@@ -6,9 +6,9 @@ import (
 )
 
 const (
-	// MaxRuns is the number of runs at which merging can no longer wait. It bounds the places in
+	// maxRuns is the number of runs at which merging can no longer wait. It bounds the places in
 	// which a read looks for a page.
-	MaxRuns = 32
+	maxRuns = 32
 	// An ordinary merge takes at least minWidth runs, and makes one that is growth times the
 	// largest of them, so a byte is rewritten a logarithmic number of times.
 	minWidth = 8
@@ -29,14 +29,14 @@ func Crowded(runs []Run) (from, to int) {
 	var best float64
 	for first := range runs {
 		var total, largest int64
-		for last := first; last < min(len(runs), first+MaxRuns); last++ {
+		for last := first; last < min(len(runs), first+maxRuns); last++ {
 			total, largest = total+sizes[last], max(largest, sizes[last])
 			if gain := float64(total) / float64(largest); last+1-first >= minWidth && gain > best {
 				from, to, best = first, last+1, gain
 			}
 		}
 	}
-	if best < growth && len(runs) < MaxRuns {
+	if best < growth && len(runs) < maxRuns {
 		return 0, 0
 	}
 	return from, to

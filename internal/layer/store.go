@@ -30,8 +30,8 @@ var ErrWouldBlock = errors.New("layer is not in memory")
 // Source holds one shard's layers. What it returns is not trusted.
 type Source interface {
 	ReadAt(ctx context.Context, layer *Info, into []byte, offset int64, access Access) error
-	// Discard says that a range was damaged, so the next read of it should try another copy.
-	Discard(layer *Info, offset, length int64)
+	// Discard says that a read at offset was damaged, so the next one should try another copy.
+	Discard(layer *Info, offset int64)
 }
 
 // Directories is a bounded cache of layers' directories, shared by the shards of a pageserver.
@@ -68,13 +68,13 @@ func (s Store) Forget(layer Info) {
 }
 
 // repairing runs read, and once more on another copy if it finds the range damaged.
-func (s Store) repairing(layer *Info, offset, length int64, read func() error) error {
+func (s Store) repairing(layer *Info, offset int64, read func() error) error {
 	var err error
 	for range 2 {
 		if err = read(); !errors.Is(err, codec.ErrDamaged) {
 			break
 		}
-		s.Source.Discard(layer, offset, length)
+		s.Source.Discard(layer, offset)
 	}
 	if err != nil {
 		return fmt.Errorf("read layer %v of shard %v: %w", layer.Name, s.Shard, err)
@@ -93,7 +93,7 @@ func (s Store) directory(ctx context.Context, layer *Info, access Access) (*dire
 		return nil, err
 	}
 	sealed := make([]byte, size)
-	err = s.repairing(layer, layer.DirectoryOffset, size, func() (err error) {
+	err = s.repairing(layer, layer.DirectoryOffset, func() (err error) {
 		if err = s.Source.ReadAt(ctx, layer, sealed, layer.DirectoryOffset, access); err == nil {
 			d, err = parseDirectory(layer, sealed)
 		}
@@ -134,7 +134,7 @@ type blockReader struct {
 // stored returns a block's checked bytes, which are valid until the next call.
 func (r *blockReader) stored(ctx context.Context, s Store, layer *Info, d *directory, block *blockInfo) (stored []byte, err error) {
 	size := int64(block.Size)
-	err = s.repairing(layer, block.Offset, size, func() error {
+	err = s.repairing(layer, block.Offset, func() error {
 		held := r.directory == d && r.offset <= block.Offset && block.Offset+size <= r.offset+int64(len(r.window))
 		r.directory = nil
 		if !held {

@@ -1,8 +1,8 @@
 package layer
 
 import (
+	"bytes"
 	"context"
-	"io"
 	"slices"
 	"sync"
 
@@ -13,18 +13,15 @@ import (
 	"holdfast/internal/id"
 )
 
-const (
-	// maxExtents keeps the directory of a layer of many small, scattered patches to about 1 MiB.
-	maxExtents = 1 << 16
-	writeSize  = 256 << 10
-)
+// maxExtents keeps the directory of a layer of many small, scattered patches to about 1 MiB.
+const maxExtents = 1 << 16
 
 // Sink takes the layers of a new run, one at a time. After an error it must clean up by itself.
 type Sink interface {
-	// Begin names the next layer and returns where its bytes go.
-	Begin() (Name, io.Writer, error)
-	// End says that the layer is complete.
-	End(ctx context.Context, layer Info) error
+	// Name names the next layer.
+	Name() Name
+	// Keep stores a complete layer. Unless it fails, data is used again afterwards.
+	Keep(ctx context.Context, layer Info, data []byte) error
 }
 
 // runWriter splits versions, which come in key order, into blocks and layers.
@@ -33,15 +30,19 @@ type runWriter struct {
 	layerBytes int64
 	run        Run
 
-	// out is nil between layers.
-	out       io.Writer
+	// open is false between layers.
+	open      bool
 	layer     Info
 	directory storedDirectory
 	block     blockInfo
 	*writeBuffers
 }
 
-type writeBuffers struct{ raw, compressed, unwritten []byte }
+type writeBuffers struct {
+	// raw and compressed hold the open block, and stored the open layer.
+	raw, compressed []byte
+	stored          bytes.Buffer
+}
 
 var writeBufferPool = sync.Pool{New: func() any { return &writeBuffers{} }}
 
@@ -54,9 +55,7 @@ func (w *runWriter) add(ctx context.Context, v version) error {
 	key := keyOf(v.page, v.position)
 	samePage := len(w.directory.Extents) > 0 && w.layer.Last.page() == v.page
 	if len(w.raw) >= blockLimit || len(w.raw) >= blockTarget && !samePage {
-		if err := w.endBlock(); err != nil {
-			return err
-		}
+		w.endBlock()
 	}
 	if len(w.raw) == 0 {
 		if err := w.makeRoom(ctx, key, samePage); err != nil {
@@ -74,9 +73,7 @@ func (w *runWriter) add(ctx context.Context, v version) error {
 
 // copyBlock adds another layer's block as it is stored, which spares compressing it again.
 func (w *runWriter) copyBlock(ctx context.Context, from *Info, d *directory, block blockInfo, stored []byte) error {
-	if err := w.endBlock(); err != nil {
-		return err
-	}
+	w.endBlock()
 	if err := w.makeRoom(ctx, block.First, false); err != nil {
 		return err
 	}
@@ -93,7 +90,8 @@ func (w *runWriter) copyBlock(ctx context.Context, from *Info, d *directory, blo
 		w.addExtent(e)
 	}
 	w.layer.Last, w.layer.Oldest, w.layer.Image = block.Last, min(w.layer.Oldest, from.Oldest), w.layer.Image && from.Image
-	return w.appendBlock(block, stored)
+	w.appendBlock(block, stored)
+	return nil
 }
 
 // reuse makes a stored layer the run's next.
@@ -106,15 +104,13 @@ func (w *runWriter) reuse(ctx context.Context, layer Info) error {
 // finish ends the run.
 func (w *runWriter) finish(ctx context.Context, dropped drops) (Run, error) {
 	if w.run.HasDrops = len(dropped) > 0; w.run.HasDrops {
-		if err := w.beginLayer(lastKey); err != nil {
-			return Run{}, err
-		}
+		w.beginLayer(lastKey)
 		w.directory.Drops = dropped.encode()
 	}
 	if err := w.endLayer(ctx); err != nil {
 		return Run{}, err
 	}
-	writeBufferPool.Put(w.writeBuffers)
+	writeBufferPool.Put(w.writeBuffers) // Not after a failure, whose request may still be reading them.
 	return w.run, nil
 }
 
@@ -135,63 +131,48 @@ func (w *runWriter) makeRoom(ctx context.Context, first Key, samePage bool) erro
 	if samePage {
 		limit += limit / 4
 	}
-	if w.layer.Size >= limit || len(w.directory.Extents) >= maxExtents {
+	if int64(w.stored.Len()) >= limit || len(w.directory.Extents) >= maxExtents {
 		if err := w.endLayer(ctx); err != nil {
 			return err
 		}
 	}
-	return w.beginLayer(first)
+	w.beginLayer(first)
+	return nil
 }
 
-func (w *runWriter) beginLayer(first Key) (err error) {
-	if w.out == nil {
-		w.layer = Info{First: first, Last: first, Oldest: first.Position, Image: true}
-		w.layer.Name, w.out, err = w.sink.Begin()
+func (w *runWriter) beginLayer(first Key) {
+	if !w.open {
+		w.open, w.layer = true, Info{Name: w.sink.Name(), First: first, Last: first, Oldest: first.Position, Image: true}
 	}
-	return err
 }
 
-func (w *runWriter) endBlock() error {
+func (w *runWriter) endBlock() {
 	if len(w.raw) == 0 {
-		return nil
+		return
 	}
 	w.compressed = s2.Encode(slices.Grow(w.compressed[:0], s2.MaxEncodedLen(len(w.raw))), w.raw) //nolint:staticcheck // S2 is part of the stored format.
 	w.block.Size, w.block.Raw, w.block.Sum = uint32(len(w.compressed)), uint32(len(w.raw)), codec.Checksum(w.compressed)
 	w.raw = w.raw[:0]
-	return w.appendBlock(w.block, w.compressed)
+	w.appendBlock(w.block, w.compressed)
 }
 
-func (w *runWriter) appendBlock(block blockInfo, stored []byte) error {
-	block.Offset = w.layer.Size
+func (w *runWriter) appendBlock(block blockInfo, stored []byte) {
+	block.Offset = int64(w.stored.Len())
 	w.directory.Blocks = append(w.directory.Blocks, block)
-	return w.write(stored, writeSize)
-}
-
-// write adds data to the layer, and passes on what has gathered once that is atLeast bytes.
-func (w *runWriter) write(data []byte, atLeast int) error {
-	w.layer.Size += int64(len(data))
-	if w.unwritten = append(w.unwritten, data...); len(w.unwritten) < atLeast {
-		return nil
-	}
-	_, err := w.out.Write(w.unwritten)
-	w.unwritten = w.unwritten[:0]
-	return err
+	w.stored.Write(stored)
 }
 
 func (w *runWriter) endLayer(ctx context.Context) error {
-	if w.out == nil {
+	if !w.open {
 		return nil
 	}
-	if err := w.endBlock(); err != nil {
-		return err
-	}
-	sealed := directoryFormat.Seal(w.directory)
-	w.layer.DirectoryOffset, w.layer.DirectorySum = w.layer.Size, codec.Checksum(sealed)
-	if err := w.write(sealed, 0); err != nil {
-		return err
-	}
-	layer := w.layer
+	w.endBlock()
+	layer, sealed := w.layer, directoryFormat.Seal(w.directory)
+	layer.DirectoryOffset, layer.DirectorySum = int64(w.stored.Len()), codec.Checksum(sealed)
+	w.stored.Write(sealed)
+	layer.Size = int64(w.stored.Len())
 	w.run.Layers = append(w.run.Layers, layer)
-	w.out, w.layer, w.directory = nil, Info{}, storedDirectory{}
-	return w.sink.End(ctx, layer)
+	w.open, w.layer, w.directory = false, Info{}, storedDirectory{}
+	defer w.stored.Reset()
+	return w.sink.Keep(ctx, layer, w.stored.Bytes())
 }

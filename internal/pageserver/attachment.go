@@ -92,7 +92,7 @@ func (a *attachment) letCrowdPass(ctx context.Context) {
 		a.crowdedUntil.Store(int64(timing.Now().Add(2 * a.options.Timing.OfflineAfter)))
 	}
 	if left := timing.Instant(a.crowdedUntil.Load()).Sub(timing.Now()); left > 0 {
-		signal(nil).await(ctx, left)
+		timing.Sleep(ctx, left)
 	}
 }
 
@@ -243,12 +243,22 @@ func (a *attachment) forget(layers []layer.Info) {
 	}
 }
 
-func (a *attachment) newSink(keep func(context.Context, layer.Info, []byte) error) *layerSink {
-	return &layerSink{keep: keep, name: func() layer.Name {
-		a.state.Lock()
-		defer a.state.Unlock()
-		return a.ledger.NameLayer()
-	}}
+// layerSink implements layer.Sink. It remembers what it was given, which is garbage if the run fails.
+type layerSink struct {
+	attachment *attachment
+	keep       func(context.Context, layer.Info, []byte) error
+	written    []layer.Info
+}
+
+func (s *layerSink) Name() layer.Name {
+	s.attachment.state.Lock()
+	defer s.attachment.state.Unlock()
+	return s.attachment.ledger.NameLayer()
+}
+
+func (s *layerSink) Keep(ctx context.Context, info layer.Info, data []byte) error {
+	s.written = append(s.written, info)
+	return s.keep(ctx, info, data)
 }
 
 // layerBytes keeps layers small beside the disk, so that eviction is fine-grained.

@@ -100,12 +100,12 @@ func (a *attachment) planMerge(b *branch, retention time.Duration, overdue bool)
 }
 
 func (a *attachment) merge(b *branch, merge layer.Merge, from int) error {
-	sink := a.newSink(func(ctx context.Context, info layer.Info, data []byte) error {
+	sink := &layerSink{attachment: a, keep: func(ctx context.Context, info layer.Info, data []byte) error {
 		if err := a.bucket.Put(ctx, ledger.LayerKey(a.shard, info.Name), data); err != nil {
 			return err
 		}
 		return a.files.write(fileKey{a.shard, info.Name}, data, false)
-	})
+	}}
 	run, err := a.store.Merge(b.ctx, merge, sink)
 	garbage := sink.written
 	a.change(func() {

@@ -241,7 +241,7 @@ func (f *layerFiles) readAt(key fileKey, into []byte, offset int64, patient bool
 // keepProbing ends a fault once the disk takes writes again, since a pageserver with a fault is
 // given nothing to write.
 func (f *layerFiles) keepProbing(ctx context.Context) {
-	for signal(nil).await(ctx, time.Second) {
+	for timing.Sleep(ctx, time.Second) {
 		if probe := (fileKey{}); f.fault() != "" && f.write(probe, make([]byte, 1<<20), false) == nil {
 			f.remove(probe)
 		}

@@ -156,9 +156,9 @@ func (a *attachment) flush(b *branch) error {
 		if len(tables) == 1 {
 			return nil
 		}
-		sink := a.newSink(func(_ context.Context, info layer.Info, data []byte) error {
+		sink := &layerSink{attachment: a, keep: func(_ context.Context, info layer.Info, data []byte) error {
 			return a.files.write(fileKey{a.shard, info.Name}, data, true)
-		})
+		}}
 		run, err := tables[0].Flush(b.ctx, sink, a.layerBytes())
 		a.change(func() {
 			if err = cmp.Or(err, b.ctx.Err()); err == nil {

@@ -13,6 +13,7 @@ import (
 	"holdfast/internal/id"
 	"holdfast/internal/layer"
 	"holdfast/internal/pageserver/ledger"
+	"holdfast/internal/timing"
 )
 
 // location is one shard on this pageserver, under one generation and in one kind of mode.
@@ -121,7 +122,7 @@ func (l *location) persist(ctx context.Context, what string, attempt func() erro
 			return ctx.Err() == nil
 		}
 		l.noteOutcome(what, err)
-		signal(nil).await(ctx, pause)
+		timing.Sleep(ctx, pause)
 	}
 }
 

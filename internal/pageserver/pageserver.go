@@ -141,6 +141,14 @@ func (p *Pageserver) Report() api.PageserverReport {
 	return report
 }
 
+func (p *Pageserver) heavily(ctx context.Context, work func() error) error {
+	if err := p.heavyWork.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer p.heavyWork.Release(1)
+	return work()
+}
+
 // signal wakes the one goroutine that waits on it, now or when it next does.
 type signal chan struct{}
 

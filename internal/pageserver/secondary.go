@@ -75,11 +75,3 @@ func (l *location) mirror(ctx context.Context, name api.IndexName) error {
 	l.note(func(r *api.ShardReport) { r.WantedBytes, r.WarmBytes, r.Ready = wanted, warm, true })
 	return nil
 }
-
-func (p *Pageserver) heavily(ctx context.Context, work func() error) error {
-	if err := p.heavyWork.Acquire(ctx, 1); err != nil {
-		return err
-	}
-	defer p.heavyWork.Release(1)
-	return work()
-}

@@ -1,11 +1,9 @@
 package pageserver
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"sync"
 
 	"holdfast/internal/bucket"
@@ -60,7 +58,7 @@ func (s *layerSource) worthFetching(info *layer.Info, bytes int64) bool {
 	return true
 }
 
-func (s *layerSource) Discard(info *layer.Info, offset, _ int64) {
+func (s *layerSource) Discard(info *layer.Info, offset int64) {
 	key := fileKey{s.shard, info.Name}
 	if s.files.has(key) {
 		s.logger.Error("a cached layer is damaged; reading the bucket's copy", "layer", info.Name, "offset", offset)
@@ -88,29 +86,4 @@ func fetchLayer(ctx context.Context, b bucket.Bucket, shard id.Shard, info layer
 		return nil, fmt.Errorf("%s: %w", key, err)
 	}
 	return data, nil
-}
-
-// layerSink implements layer.Sink. It gathers each layer in memory and hands it to keep.
-type layerSink struct {
-	name    func() layer.Name
-	keep    func(context.Context, layer.Info, []byte) error
-	buffer  *bytes.Buffer
-	written []layer.Info
-}
-
-var layerBuffers = sync.Pool{New: func() any { return &bytes.Buffer{} }}
-
-func (s *layerSink) Begin() (layer.Name, io.Writer, error) {
-	s.buffer, _ = layerBuffers.Get().(*bytes.Buffer)
-	s.buffer.Reset()
-	return s.name(), s.buffer, nil
-}
-
-func (s *layerSink) End(ctx context.Context, info layer.Info) error {
-	s.written = append(s.written, info)
-	err := s.keep(ctx, info, s.buffer.Bytes())
-	if err == nil { // A failed request may still be reading it.
-		layerBuffers.Put(s.buffer)
-	}
-	return err
 }
