@@ -34,8 +34,9 @@ func (t *Traffic) CheckMoment(ctx context.Context, client *admin.Client, branch 
 	if missing := ledger.Without(rows); len(missing) > 0 && missing[0].Acknowledged.Before(moment.Add(-ClockError)) {
 		return fmt.Errorf("%s lacks a commit from %v before its moment", branch, moment.Sub(missing[0].Acknowledged))
 	}
-	if later := ledger.BegunAfter(moment.Add(ClockError)); len(later.Without(rows)) < len(later) {
-		return fmt.Errorf("%s has commits that began after its moment", branch)
+	later := ledger.BegunAfter(moment.Add(ClockError))
+	if present := len(later) - len(later.Without(rows)); present > 0 {
+		return fmt.Errorf("%s has %d commits that began after its moment", branch, present)
 	}
 	return nil
 }

@@ -292,3 +292,22 @@ func TestANewAttachmentUploadsWhatItReplayed(t *testing.T) {
 	h.assign()
 	h.await(h.validate)
 }
+
+func TestAChildFindsTimesInItsParentsHistory(t *testing.T) {
+	h := newHarness(t, 1, func(*pageserver.Options) {})
+	parent := h.branches[0]
+	for range 3 {
+		h.clock.Add(int64(time.Second))
+		h.write(parent, nil)
+	}
+	h.fork(parent, 3)
+	// Its log has only the start-working record, which must not pass for the oldest of all.
+	child, first := h.branches[1], parent.entries[0]
+	for range 20 {
+		h.validate()
+		time.Sleep(time.Millisecond)
+		position, err := h.servers[h.attached].PositionAt(t.Context(), shard, child.id, first.time, child.log.Status().Commit)
+		require.NoError(t, err)
+		require.Equal(t, first.end, position)
+	}
+}

@@ -94,6 +94,7 @@ func (w *waitingWriter) waitFor(commit id.Position) chan struct{} {
 // Open starts taking a log over.
 func Open(mesh *wire.Mesh, config LogConfig) *Log {
 	l := &Log{clock: config.Clock}
+	config.Time = config.Clock()
 	l.ended, l.end = context.WithCancelCause(context.Background())
 	service := wire.Service(fmt.Sprintf("writer-%d-%d-%x", config.Log, config.Term, config.Incarnation))
 	l.runner = wire.Run(mesh, service, Messages, func(env wire.Env) *waitingWriter {

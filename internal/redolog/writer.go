@@ -41,6 +41,9 @@ type WriterConfig struct {
 	// Contacts are more nodes to ask, for when the founders have all been replaced.
 	Contacts []id.Node
 	Timing   timing.Settings
+	// Time is the earliest that its entries bear. Without it a branch's start-working record would
+	// seem older than the history that the branch inherits.
+	Time timing.Stamp
 	// Retain is how many committed bytes are kept for a replica that lags. Zero means 8 MiB.
 	Retain int
 }
@@ -100,7 +103,7 @@ func NewWriter(sender wire.Sender, config WriterConfig, now timing.Instant) *Wri
 	if config.Retain == 0 {
 		config.Retain = 8 << 20
 	}
-	w := &Writer{config: config, sender: sender, begunAt: now, admitAt: timing.Never, sendAllAt: timing.Never}
+	w := &Writer{config: config, sender: sender, time: config.Time, begunAt: now, admitAt: timing.Never, sendAllAt: timing.Never}
 	w.takeover.follower = NewFollower(sender, config.Timing)
 	w.meet(id.NodesOf(config.Founders))
 	w.meet(config.Contacts)

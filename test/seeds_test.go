@@ -1,0 +1,27 @@
+//go:build all
+
+package test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"holdfast/internal/drill"
+	"holdfast/internal/need"
+)
+
+// Each of these drills once found a bug at its last fault.
+func TestDrillsThatOnceFailed(t *testing.T) {
+	for name, options := range map[string]drill.Options{
+		"a branch restored to before its own start": {Seed: 800, Faults: 10},
+	} {
+		t.Run(name, func(t *testing.T) {
+			need.FUSE(t)
+			options.PostgresBin, options.Executable = need.Postgres(t), holdfast
+			report, err := drill.Run(t.Context(), options)
+			require.NoError(t, err)
+			require.True(t, report.Passed(), "%+v", report.Verdicts)
+		})
+	}
+}
