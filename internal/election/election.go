@@ -31,9 +31,6 @@ type Config struct {
 	Timing timing.Settings
 	// SystemClock reads the machine's calendar time, which may be wrong and may step.
 	SystemClock func() timing.Stamp
-	// NewDisk says that this process created the disk's identity, which therefore has no vote to
-	// forget and need not abstain.
-	NewDisk bool
 }
 
 // Status is what one node knows of the election.
@@ -65,9 +62,7 @@ func New(sender wire.Sender, config Config, now timing.Instant) *Election {
 	group := &group{sender: sender, self: config.Self}
 	clock := newClock(group, config.Timing, config.SystemClock, now)
 	elector := newElector(group, config.Timing, clock)
-	if !config.NewDisk {
-		elector.abstain(now)
-	}
+	elector.abstain(now)
 	return &Election{group: group, clock: clock, elector: elector}
 }
 

@@ -169,14 +169,18 @@ func (n *node) clockError() time.Duration {
 	return n.election.Clock().Offset.Stamp(n.monotonic()).Sub(n.world.start.Add(n.world.now))
 }
 
-// boot starts the machine afresh, with another origin for its monotonic clock.
-func (n *node) boot(newDisk bool) {
+// boot starts the machine afresh, with another origin for its monotonic clock. An eager one does
+// not abstain, which is safe only if it has never voted.
+func (n *node) boot(eager bool) {
 	w := n.world
 	n.base = timing.Instant(w.upTo(1000 * time.Hour))
 	n.election = New(n, Config{
-		Self: n.Member, Timing: w.timing, NewDisk: newDisk,
+		Self: n.Member, Timing: w.timing,
 		SystemClock: func() timing.Stamp { return w.start.Add(w.now + n.systemError) },
 	}, n.monotonic())
+	if e := n.election; eager {
+		e.elector = newElector(e.group, w.timing, e.clock)
+	}
 	n.election.SetVoters(w.voters)
 	n.election.SetWeight(n.weight)
 	n.machine, n.elector = n.election, n.election.elector

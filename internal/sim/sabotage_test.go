@@ -34,7 +34,7 @@ var sabotages = []sabotage{
 	{"a branch without a pin", "controller/reconciler/lifecycle.go", "case pin.Branch == 0:", "case false:", "rule 8"},
 	{"no waiting for the old lease", "redolog/takeover.go", "if len(adopted.History) == 0 {", "if true {", "rule 10"},
 	{"restoring without fencing", "controller/reconciler/lifecycle.go", "if replaced.TermDuty != api.Fence || !replaced.Served {", "if false {", "rule 10"},
-	{"no abstention", "election/election.go", "if !config.NewDisk {", "if false {", "both lead"},
+	{"no abstention", "election/election.go", "elector.abstain(now)", "", "both lead"},
 	{"heartbeats take no detour", "controller/heartbeat/monitor.go", "range m.relaysTo(p) {", "range m.relaysTo(p)[:0] {", "rule 1[12]"},
 }
 
