@@ -112,7 +112,8 @@ func (b *builder) addNode(node *catalog.Node, loads *scheduler.Scheduler) {
 		Name: node.Name, State: node.State, Policy: node.Policy, Answered: report != nil,
 		Attached: load.Attached, Secondaries: load.Secondaries, Primaries: load.Primaries, Logs: load.Logs,
 	}
-	if report != nil {
+	switch {
+	case report != nil:
 		identity = report.Identity
 		b.index(node.Name, report)
 		status.Faults = slices.DeleteFunc([]string{report.Safekeeper.Fault, report.Pageserver.Fault, report.Pageserver.BucketFault, report.Compute.Fault},
@@ -123,10 +124,10 @@ func (b *builder) addNode(node *catalog.Node, loads *scheduler.Scheduler) {
 		if status.State == api.Offline || identity.Incarnation != node.Incarnation {
 			status.State = api.WarmingUp
 		}
-	} else if b.Controller == "" || status.State == api.Offline {
+	case b.Controller == "" || status.State == api.Offline:
 		status.State = api.Offline
 		b.alert("node %s is offline", node.Name)
-	} else {
+	default:
 		b.alert("node %s does not answer", node.Name)
 	}
 	status.Roles, status.PID, status.Zone, status.Address, status.Installations = identity.Roles, identity.PID, identity.Zone, identity.Address, identity.Installations
