@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -112,6 +113,18 @@ func TestDamageToFlushedEntriesIsAdmitted(t *testing.T) {
 		}
 	}
 	require.Greater(t, admitted, int(end)*9/10, "only padding may be harmless")
+}
+
+func TestAWriteCoversItsLastBlockAndNoMore(t *testing.T) {
+	dir := disktest.New()
+	r := ring{dir: dir, segmentSize: 16 * blockSize}
+	require.NoError(t, r.open(nil))
+	require.NoError(t, r.reserve(1))
+	old := bytes.Repeat([]byte{1}, 3*blockSize)
+	require.NoError(t, r.write(old, 0))
+	require.NoError(t, r.write([]byte{2, 2}, blockSize-1))
+	wanted := slices.Concat(old[:blockSize-1], []byte{2, 2}, make([]byte, blockSize-1), old[2*blockSize:])
+	require.Equal(t, wanted, dir.Stored(segmentName(0))[:len(old)])
 }
 
 func TestADiskWithoutItsPromisesIsANewOne(t *testing.T) {

@@ -15,7 +15,8 @@ const DefaultSegmentSize = 16 << 20
 
 // Options are what Open needs.
 type Options struct {
-	// NewDisk and SegmentSize are used if the directory has no promises. NewDisk is random and not zero.
+	// NewDisk and SegmentSize are used if the directory has no promises. NewDisk is random and not
+	// zero, and SegmentSize is a power of two.
 	NewDisk     id.Disk
 	SegmentSize int64
 	Logger      *slog.Logger

@@ -18,6 +18,8 @@ const (
 	// maxSegments is how many segments may exist before released ones are removed, not reused. A
 	// reused file flushes faster than a new one, whose blocks the file system has yet to mark written.
 	maxSegments = 16
+	// blockSize is the unit in which file systems read and write.
+	blockSize = 4 << 10
 )
 
 // ring is one endless stream of bytes, kept in files of equal size that are named by their number.
@@ -55,6 +57,9 @@ func (r *ring) open(names []string) error {
 }
 
 func (r *ring) numbers() []int64 { return slices.Sorted(maps.Keys(r.segments)) }
+
+// block is blockSize, or less in the tiny segments of a simulation.
+func (r *ring) block() int64 { return min(blockSize, r.segmentSize/8) }
 
 // end is the offset after the last segment.
 func (r *ring) end() int64 {
@@ -95,8 +100,12 @@ func (r *ring) read(p []byte, offset int64) error {
 	})
 }
 
-// write stores p durably, below capacity.
+// write stores p durably as the stream's end, below capacity. It fills the last block with zeros, or
+// the kernel would first read that block of a reused segment from the disk, while a commit waits.
 func (r *ring) write(p []byte, offset int64) error {
+	if len(p) > 0 {
+		p = append(p, make([]byte, -(offset+int64(len(p)))&(r.block()-1))...)
+	}
 	return r.each(p, offset, func(file disk.File, part []byte, at int64) error {
 		if file == nil {
 			return errors.New("a segment of the journal is missing")
