@@ -64,7 +64,8 @@ func (a *attachment) compact(b *branch, retention time.Duration) error {
 func (a *attachment) planMerge(b *branch, retention time.Duration, overdue bool) (merge layer.Merge, from int) {
 	a.state.Lock()
 	defer a.state.Unlock()
-	if a.assignment.Load().Mode != api.Attached {
+	// The branch may have been deleted since it was listed.
+	if a.assignment.Load().Mode != api.Attached || b.ctx.Err() != nil {
 		return merge, 0
 	}
 	runs, _ := splitRuns(b.Runs, b.uploaded)

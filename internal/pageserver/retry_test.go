@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -19,6 +20,7 @@ import (
 // refusingBucket refuses to store one kind of object, and notes every attempt.
 type refusingBucket struct {
 	bucket.Bucket
+	layerPuts atomic.Int64
 
 	mu sync.Mutex
 	// refused is a part of the keys that it refuses, or empty.
@@ -33,6 +35,9 @@ func newRefusingHarness(t *testing.T) (*harness, *refusingBucket) {
 }
 
 func (b *refusingBucket) Put(ctx context.Context, key string, data []byte) error {
+	if strings.Contains(key, "/layer/") {
+		b.layerPuts.Add(1)
+	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.refused != "" && strings.Contains(key, b.refused) {
@@ -91,4 +96,26 @@ func TestAFailingMergeIsReportedAndRepeatedEverMoreSlowly(t *testing.T) {
 	b.refuse("")
 	h.await(func() bool { return problem() == "" })
 	h.check(h.branches[0])
+}
+
+func TestABranchIsDeletedWhileAnotherIsMerged(t *testing.T) {
+	h, b := newRefusingHarness(t)
+	parent := h.branches[0]
+	h.write(parent, h.randomRecord().AppendTo(nil))
+	h.fork(parent, 1)
+
+	b.refuse("/layer/")
+	h.assignment.Retention = time.Second
+	h.assign()
+	b.mu.Lock() // The parent's merge stops at its upload, and the child's turn comes after it.
+	before := b.layerPuts.Load()
+	h.clock.Add(int64(retention))
+	h.await(func() bool { return b.layerPuts.Load() > before })
+	h.branches, h.assignment.Branches = h.branches[:1], h.assignment.Branches[:1]
+	h.assign()
+	h.await(func() bool { return len(h.servers[h.attached].Report().Shards[0].Branches) == 1 })
+	b.mu.Unlock()
+
+	b.awaitRefusals(h, 2)
+	h.check(parent)
 }
