@@ -56,7 +56,7 @@ type sample struct {
 func (c *clock) adjust(now timing.Instant) {
 	var samples []sample
 	for _, p := range c.peers {
-		if c.recent(p, now) {
+		if c.measured(p, now) {
 			s := p.sample()
 			s.fresh = p.last.Probe == c.probed
 			samples = append(samples, s)

@@ -10,6 +10,9 @@ import (
 	"holdfast/internal/wire"
 )
 
+// vagueTrips is how many slow round trips stand in for a quick one.
+const vagueTrips = 3
+
 // ClockStatus is the state of one node's cluster clock.
 type ClockStatus struct {
 	// Set says that the clock has a time. Until then the other fields are zero.
@@ -47,6 +50,8 @@ type peer struct {
 	last  *reading
 	// At that moment its monotonic clock was ahead of this node's by between least and most.
 	least, most time.Duration
+	// trips counts the round trips since it was last out of touch.
+	trips int
 	// awaited says that the current probe has had no answer.
 	awaited bool
 }
@@ -64,6 +69,7 @@ func (p *peer) record(now timing.Instant, r *reading) {
 		}
 	}
 	p.heard, p.last, p.least, p.most, p.awaited = now, r, least, most, false
+	p.trips++
 }
 
 // sample restates the voter's clocks as offsets from this node's monotonic clock.
@@ -134,6 +140,14 @@ func (c *clock) recent(p *peer, now timing.Instant) bool {
 	return p.last != nil && now.Sub(p.heard) < 2*c.timing.ClockPeriod()+c.patience()
 }
 
+func (c *clock) isVague(p *peer) bool { return p.most-p.least > c.timing.Tdiff }
+
+// measured reports whether a voter's clock is known well enough to go by. A first probe may wait for
+// a connection while its answer does not, and the error of that would take long to slew away.
+func (c *clock) measured(p *peer, now timing.Instant) bool {
+	return c.recent(p, now) && (!c.isVague(p) || p.trips >= vagueTrips)
+}
+
 func (c *clock) inTouch(now timing.Instant) bool {
 	count := 1
 	for _, p := range c.peers {
@@ -155,6 +169,9 @@ func (c *clock) Step(now timing.Instant, from wire.Addr, message wire.Message) {
 	case *reading:
 		p := c.peer(id.Member{Node: from.Node, Disk: m.Disk})
 		if p != nil && p.awaited && m.Probe == c.probed && now.Sub(c.probed) <= c.patience() {
+			if !c.recent(p, now) {
+				p.trips = 0
+			}
 			p.record(now, m)
 		}
 	}
@@ -177,7 +194,7 @@ func (c *clock) Tick(now timing.Instant) timing.Instant {
 		c.adjust(now)
 		period := c.timing.ClockPeriod()
 		// Where delays are long beside Tdiff, it takes more round trips to catch quick ones.
-		if slices.ContainsFunc(c.peers, func(p *peer) bool { return c.recent(p, now) && p.most-p.least > c.timing.Tdiff }) {
+		if slices.ContainsFunc(c.peers, func(p *peer) bool { return c.recent(p, now) && c.isVague(p) }) {
 			period = c.timing.Telect2() / 2
 		} else if !c.status.Set {
 			period = c.timing.Telect2()

@@ -339,3 +339,28 @@ func TestAlertText(t *testing.T) {
 	require.Equal(t, "the system clock of n2 is 1h0m0s behind the cluster clock; check its time service",
 		ClockAlert{Node: "n2", Ahead: -time.Hour + 3*time.Millisecond}.String())
 }
+
+func TestOneLopsidedRoundTripSetsNoClock(t *testing.T) {
+	eachSeed(t, func(t *testing.T, seed uint64) {
+		w := newWorld(timing.Fast(), seed, 3)
+		w.addNode()
+		dialled := map[[2]*node]bool{}
+		w.route = func(from, to *node, message wire.Message) []time.Duration {
+			if _, isProbe := message.(*probe); isProbe && !dialled[[2]*node{from, to}] {
+				dialled[[2]*node{from, to}] = true
+				return []time.Duration{3 * w.timing.Tst}
+			}
+			return []time.Duration{w.upTo(time.Millisecond)}
+		}
+		w.observe = func() {
+			for _, n := range w.nodes {
+				if n.up() && n.election.Clock().Set {
+					require.LessOrEqual(t, n.clockError().Abs(), w.timing.Tdiff, "seed %d, %s", seed, n.Node)
+				}
+			}
+		}
+		w.found()
+		w.settle()
+		requireClocks(t, w, seed, 0, true)
+	})
+}
