@@ -14,7 +14,8 @@ import (
 // Each of these drills once found a bug at its last fault.
 func TestDrillsThatOnceFailed(t *testing.T) {
 	for name, options := range map[string]drill.Options{
-		"a branch restored to before its own start": {Seed: 800, Faults: 10},
+		"a branch restored to before its own start, then deleted during a merge": {Seed: 800, Faults: 10},
+		"a branch by a clock that was set while all nodes started":               {Seed: 801, Faults: 10},
 	} {
 		t.Run(name, func(t *testing.T) {
 			need.FUSE(t)

@@ -96,7 +96,7 @@ func (c Config) adopt(ctx context.Context, imported bool, password string) error
 	if err != nil {
 		return err
 	}
-	return c.runAlone(ctx, script, settings...)
+	return c.mending(func() error { return c.runAlone(ctx, script, settings...) })
 }
 
 // runAlone runs a script in single-user mode. The settings, as NAME=VALUE, override even pinned ones.

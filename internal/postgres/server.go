@@ -55,7 +55,15 @@ type Server struct {
 
 // Start recovers the data directory and returns when the server takes writes. The end of ctx
 // kills it, then or later.
-func Start(ctx context.Context, config Config) (*Server, error) {
+func Start(ctx context.Context, config Config) (s *Server, err error) {
+	err = config.mending(func() error {
+		s, err = start(ctx, config)
+		return err
+	})
+	return s, err
+}
+
+func start(ctx context.Context, config Config) (*Server, error) {
 	state, err := readControl(config.DataDir())
 	if err != nil {
 		return nil, err
