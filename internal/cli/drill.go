@@ -47,6 +47,9 @@ func newDrillCommand() *cobra.Command {
 						fmt.Fprintf(out, "FAIL  %s: %s\n", verdict.Check, verdict.Violation)
 					}
 				}
+				if result.Evidence != "" {
+					fmt.Fprintf(out, "\nThe nodes' logs and data are kept in %s\n", result.Evidence)
+				}
 			}), err)
 		},
 	}

@@ -62,6 +62,8 @@ type Report struct {
 	Seed     uint64    `json:"seed"`
 	Faults   []Outcome `json:"faults"`
 	Verdicts []Verdict `json:"checks"`
+	// Evidence is the directory that keeps the nodes' logs and data after a violation.
+	Evidence string `json:"evidence,omitempty"`
 }
 
 // Passed reports whether every check held.
@@ -111,6 +113,9 @@ func Run(ctx context.Context, options Options) (report Report, err error) {
 	ctx, cancel := context.WithTimeout(ctx, 3*rig.Patience)
 	defer cancel()
 	report.Verdicts = append(d.traffic.Check(ctx), recovery, d.checkLogs())
+	if !report.Passed() && !errors.Is(ctx.Err(), context.Canceled) {
+		report.Evidence = d.Keep()
+	}
 	return report, nil
 }
 

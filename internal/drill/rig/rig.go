@@ -43,6 +43,7 @@ type Rig struct {
 	// URL is the tenant's.
 	URL     string
 	scratch string
+	kept    bool
 	hosts   map[id.Node]int
 }
 
@@ -110,6 +111,12 @@ func (r *Rig) open(ctx context.Context, options Options) (err error) {
 	return err
 }
 
+// Keep makes Close leave the nodes' logs and data, and returns where they are.
+func (r *Rig) Keep() string {
+	r.kept = true
+	return r.scratch
+}
+
 // Close kills the cluster and removes all of it. Its clients must have stopped.
 func (r *Rig) Close() (err error) {
 	if r.Cluster != nil {
@@ -121,6 +128,9 @@ func (r *Rig) Close() (err error) {
 	}
 	if err != nil {
 		return fmt.Errorf("%w; left %s behind", err, r.scratch)
+	}
+	if r.kept {
+		return nil
 	}
 	return os.RemoveAll(r.scratch)
 }
