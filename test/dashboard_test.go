@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -36,7 +37,11 @@ func TestDashboard(t *testing.T) {
 	})
 	c.run("branch", "create", "app/staging")
 	c.run("branch", "create", "app/migration", "--from", "staging")
-	c.failOver()
+	// On a busy machine the safekeepers may miss a primary first, and then no detection is timed.
+	c.eventually("a failover from a node that is offline", func() bool {
+		c.failOver()
+		return regexp.MustCompile(`app/main moves.*is offline`).MatchString(c.run("events"))
+	})
 	c.run("switchover", "app")
 	roles := c.healthy()
 	link := c.background(c.command("dashboard")).expect(`http://\S+`)

@@ -2,17 +2,22 @@ package test
 
 import (
 	"context"
+	"fmt"
+	"net"
+	"path/filepath"
 	"slices"
 	"sync"
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
 
 	"holdfast/internal/api"
 	"holdfast/internal/devcluster"
 	"holdfast/internal/drill/rig"
 	"holdfast/internal/id"
+	"holdfast/internal/node"
 	"holdfast/internal/node/admin"
 	"holdfast/internal/timing"
 )
@@ -87,7 +92,14 @@ func TestAScanSurvivesItsPageserver(t *testing.T) {
 		}
 		return false
 	})
-	require.Less(t, returned.DownloadedBytes, cached/4, "it should reuse its layers")
+	// A merge that was due at the kill is done by the successor, and its layers are new to everyone.
+	var merged int64
+	layers, _ := filepath.Glob(filepath.Join(c.bucketDir(), "shards/1-0of1/layer", fmt.Sprintf("%016x-*", after.Generation)))
+	for _, layer := range layers {
+		_, size := rig.FilesUnder(layer, "")
+		merged += size
+	}
+	require.Less(t, returned.DownloadedBytes, merged+cached/4, "it should reuse its layers")
 }
 
 func TestCachesAreDisposable(t *testing.T) {
@@ -128,6 +140,39 @@ func TestSwitchoverHoldsNewClients(t *testing.T) {
 	}
 	require.Empty(t, refusals())
 	require.Equal(t, "1", c.sql(`SELECT n FROM light`))
+}
+
+// slowConn is a distant client's: each of its messages takes a while.
+type slowConn struct {
+	net.Conn
+	onAnswer func()
+}
+
+func (s slowConn) Write(message []byte) (int, error) {
+	time.Sleep(300 * time.Millisecond)
+	return s.Conn.Write(message)
+}
+
+func (s slowConn) Read(into []byte) (int, error) {
+	defer s.onAnswer()
+	return s.Conn.Read(into)
+}
+
+func TestSwitchoverLetsASlowLoginFinish(t *testing.T) {
+	c := start(t, configured(func(config *node.Config) { config.Timing = "relaxed" }))
+	c.sql(`CHECKPOINT`)
+	config, err := pgx.ParseConfig(c.URL)
+	c.must(err)
+	switchover := c.command("switchover", "app")
+	begin := sync.OnceFunc(func() { c.must(switchover.Start()) })
+	config.Fallbacks, config.ConnectTimeout = nil, 0
+	config.DialFunc = func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, network, address)
+		return slowConn{conn, begin}, err
+	}
+	conn, err := pgx.ConnectConfig(t.Context(), config)
+	c.must(err, switchover.Wait())
+	_ = conn.Close(t.Context()) // The switchover has ended its session.
 }
 
 // countRefusals connects with libpq again and again, until its result is called for the failures.

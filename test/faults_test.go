@@ -283,9 +283,12 @@ func TestAPageserverFrozenMidCompactionDeletesNothingNeeded(t *testing.T) {
 	traffic.verify()
 }
 
-// flip inverts a byte every so often in part of a file.
+// flip inverts a byte every so often in part of a file, unless the file has just gone.
 func flip(t *testing.T, path string, from, to, every int) {
 	file, err := os.OpenFile(path, os.O_RDWR, 0)
+	if os.IsNotExist(err) {
+		return
+	}
 	require.NoError(t, err)
 	defer file.Close()
 	one := make([]byte, 1)
@@ -303,15 +306,19 @@ func TestDamageIsRepairedAndNeverServed(t *testing.T) {
 	c.sql(fill("precious", 30), `CHECKPOINT`)
 	want, roles := c.checksum(c.URL, "precious"), c.healthy()
 
-	layers, _ := rig.FilesUnder(c.roleDir(roles.Attached, api.PageserverRole), "")
-	require.NotEmpty(t, layers)
 	c.await(func(status api.Status) bool { return mainOf(status).Behind(mainOf(status).Uploaded) < 20<<20 })
-	for _, layer := range layers {
-		flip(t, layer, 1000, 4<<20, 200<<10)
-	}
-	c.run("switchover", "app", "--to", string(roles.Primary))
-	require.Equal(t, want, c.checksum(c.URL, "precious"))
-	require.Contains(t, c.logOf(roles.Attached), "a cached layer is damaged")
+	// A merge may replace the damaged layers before anything reads them.
+	c.eventually("a read of a damaged layer", func() bool {
+		layers, _ := rig.FilesUnder(c.roleDir(roles.Attached, api.PageserverRole), "")
+		for _, layer := range layers {
+			if !strings.HasSuffix(layer, ".partial") {
+				flip(t, layer, 1000, 4<<20, 200<<10)
+			}
+		}
+		c.run("switchover", "app", "--to", string(roles.Primary))
+		require.Equal(t, want, c.checksum(c.URL, "precious"))
+		return strings.Contains(c.logOf(roles.Attached), "a cached layer is damaged")
+	})
 
 	c.sql(fill("newest", 2))
 	want += c.checksum(c.URL, "newest")

@@ -19,17 +19,13 @@ import (
 	"holdfast/internal/timing"
 )
 
-// handshakeTime is how long a client that has just been let in is given to log in before a planned
-// shutdown. After that it can tell a lost session from a refused one.
-const handshakeTime = 60 * time.Millisecond
-
 // gate is the lease as the relays see it.
 type gate struct {
 	admitAt, until atomic.Int64
 	isShut         atomic.Bool
-	// closing and admittedAt are guarded by the compute's lock.
-	closing    bool
-	admittedAt timing.Instant
+	// closing is guarded by the compute's lock.
+	closing bool
+	logins  logins
 }
 
 func (g *gate) holds(now timing.Instant) bool {
@@ -56,27 +52,25 @@ func (p *primary) awaitLease(ctx context.Context) error {
 	return nil
 }
 
-func (p *primary) closeToNewcomers() {
-	p.mu.Lock()
-	p.gate.closing = true
-	wait := p.gate.admittedAt.Add(handshakeTime).Sub(timing.Now())
-	p.mu.Unlock()
-	time.Sleep(wait)
-}
-
 // Open implements endpoint.Gate. It waits until the branch serves that port here.
-func (c *Compute) Open(ctx context.Context, branch id.Branch, port uint16, client netip.Addr) (net.Conn, error) {
+func (c *Compute) Open(ctx context.Context, branch id.Branch, port uint16, client netip.Addr) (_ net.Conn, err error) {
+	var admitted *login
 	p, err := c.await(ctx, branch, func(p *primary) bool {
 		assigned := p.assignment.Load()
 		open := p.report.Phase == api.Serving && !p.gate.closing && assigned.Duty == api.Serve && assigned.Port == port
 		if open {
-			p.gate.admittedAt = timing.Now()
+			admitted = p.gate.logins.begin(timing.Now().Add(c.options.Timing.Login()))
 		}
 		return open
 	})
 	if err != nil {
 		return nil, err
 	}
+	defer func() {
+		if err != nil {
+			p.gate.logins.end(admitted)
+		}
+	}()
 	// A primary that wakes from a pause may have been replaced. Its clients are held, not let in and cut off.
 	if err := p.awaitLease(ctx); err != nil {
 		return nil, err
@@ -90,7 +84,8 @@ func (c *Compute) Open(ctx context.Context, branch id.Branch, port uint16, clien
 	if err != nil {
 		return nil, err
 	}
-	return &gatedConn{Conn: conn, primary: p, unwatch: context.AfterFunc(p.ctx, func() { _ = conn.Close() })}, nil
+	p.gate.logins.connected(admitted, conn.LocalAddr().String())
+	return &gatedConn{Conn: conn, primary: p, login: admitted, unwatch: context.AfterFunc(p.ctx, func() { _ = conn.Close() })}, nil
 }
 
 func relayAddress(host string, assigned *api.PrimaryAssignment) string {
@@ -107,6 +102,7 @@ func portOnConnect(_, _ string, raw syscall.RawConn) error {
 type gatedConn struct {
 	net.Conn
 	primary *primary
+	login   *login
 	unwatch func() bool
 }
 
@@ -122,6 +118,7 @@ func (g *gatedConn) Read(into []byte) (int, error) {
 
 func (g *gatedConn) Close() error {
 	g.unwatch()
+	g.primary.gate.logins.end(g.login)
 	return g.Conn.Close()
 }
 

@@ -24,9 +24,8 @@ func TestAnEndpointWithAnOldRouteGetsNothing(t *testing.T) {
 
 	_, err := c.Open(ctx, branch, oldPort, netip.Addr{})
 	require.ErrorContains(t, err, "not ready")
-	require.Zero(t, p.gate.admittedAt)
 
 	_, err = c.Open(ctx, branch, port, netip.Addr{})
 	require.ErrorIs(t, err, context.Canceled)
-	require.NotZero(t, p.gate.admittedAt)
+	require.False(t, p.gate.logins.pending(nil), "a client that has given up delays no shutdown")
 }

@@ -184,8 +184,9 @@ func (p *primary) resign(server *postgres.Server) error {
 	if server != nil {
 		_ = server.Checkpoint(patience) // It only shortens the shutdown.
 	}
-	p.closeToNewcomers()
+	p.change(func() { p.gate.closing = true })
 	if server != nil {
+		p.gate.logins.await(patience, p.options.Timing, server.Sessions)
 		server.Shutdown()
 		// The sessions have ended, so a shutdown that drags on is worse than a recovery.
 		select {

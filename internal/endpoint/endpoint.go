@@ -12,7 +12,6 @@ import (
 	"strconv"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"holdfast/internal/api"
 	"holdfast/internal/id"
@@ -39,12 +38,8 @@ type Options struct {
 	Logger  *slog.Logger
 }
 
-const (
-	// MaxConnections bounds the clients of one endpoint. More are closed at once.
-	MaxConnections = 10_000
-	// settleTime is how long a client is given to log in before its endpoint stops by plan.
-	settleTime = 250 * time.Millisecond
-)
+// MaxConnections bounds the clients of one endpoint. More are closed at once.
+const MaxConnections = 10_000
 
 // Endpoint implements api.Endpoint.
 type Endpoint struct {
@@ -174,7 +169,8 @@ func (e *Endpoint) Drain(ctx context.Context) {
 		p.stopListening()
 	}
 	e.mu.Unlock()
-	for timing.Sleep(ctx, settleTime/10) && (e.held.Load() > 0 || timing.Now().Sub(timing.Instant(e.relayedAt.Load())) < settleTime) {
+	settings := e.options.Timing
+	for timing.Sleep(ctx, settings.Heartbeat/4) && (e.held.Load() > 0 || timing.Now().Sub(timing.Instant(e.relayedAt.Load())) < settings.Login()) {
 	}
 }
 

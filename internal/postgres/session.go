@@ -56,6 +56,12 @@ func (s *Server) Checkpoint(ctx context.Context) error {
 	return err
 }
 
+// Sessions returns the address and port of each client that has logged in over TCP.
+func (s *Server) Sessions(ctx context.Context) ([]string, error) {
+	// Until then a backend has no row or no state, or from PostgreSQL 18 on this one.
+	return s.ask(ctx, `SELECT host(client_addr) || ':' || client_port FROM pg_stat_activity WHERE client_addr IS NOT NULL AND state <> 'starting'`)
+}
+
 // PendingRestart returns the parameters whose new values wait for a restart.
 func (s *Server) PendingRestart(ctx context.Context) ([]string, error) {
 	// pg_settings.pending_restart is set only in sessions that were there for the reload.

@@ -71,6 +71,9 @@ func Preset(name string) (Settings, error) {
 // Retry is how long a request may go unanswered before it is sent again: a round trip.
 func (s Settings) Retry() time.Duration { return 2 * s.Tst }
 
+// Login is how long a planned stop or move waits for a client that has begun to log in.
+func (s Settings) Login() time.Duration { return 2 * s.OfflineAfter }
+
 // Drift returns the most by which two monotonic clocks are assumed to disagree about a span of
 // length d: 1%, twenty times what Linux lets NTP slew.
 func Drift(d time.Duration) time.Duration { return d / 100 }
