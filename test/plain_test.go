@@ -29,7 +29,7 @@ type plain struct {
 func newPlain(t *testing.T, tools rig.Tools) *plain {
 	account, err := postgres.FindAccount()
 	require.NoError(t, err)
-	p := &plain{shell: shell{t: t}, tools: tools, account: account, data: filepath.Join(need.OpenDir(t), "main"), port: freePort(t)}
+	p := &plain{t: t, tools: tools, account: account, data: filepath.Join(need.OpenDir(t), "main"), port: freePort(t)}
 	p.url = fmt.Sprintf("postgresql://postgres:old-secret@127.0.0.1:%s/postgres", p.port)
 	t.Cleanup(func() { _ = p.program("pg_ctl", "stop", "--mode=immediate").Run() })
 	return p

@@ -86,10 +86,8 @@ func (s *mountServer) connect(credentials *pki.Credentials, order mountOrder) {
 	}})
 	var toldAdmitAt, toldUntil timing.Instant
 	s.log = redolog.Open(mesh, redolog.LogConfig{
-		WriterConfig: redolog.WriterConfig{
-			Log: assigned.Branch.Log(), Term: assigned.Term, Incarnation: id.Incarnation(rand.Uint64()),
-			Origin: assigned.Origin, Founders: assigned.Founders, Contacts: assigned.Contacts, Timing: order.Timing,
-		},
+		Log: assigned.Branch.Log(), Term: assigned.Term, Incarnation: id.Incarnation(rand.Uint64()),
+		Origin: assigned.Origin, Founders: assigned.Founders, Contacts: assigned.Contacts, Timing: order.Timing,
 		Clock: func() timing.Stamp { return s.order.Load().Clock.Stamp(timing.Now()) },
 		OnLease: func(admitAt, until timing.Instant) {
 			if admitAt != toldAdmitAt || until.Sub(toldUntil) > order.Timing.Heartbeat/2 {

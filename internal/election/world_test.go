@@ -51,7 +51,7 @@ func newWorld(settings timing.Settings, seed uint64, voters int) *world {
 
 func (w *world) addNode() *node {
 	number := len(w.nodes) + 1
-	n := &node{Member: id.Member{Node: id.Node(fmt.Sprint("n", number)), Disk: id.Disk(number)}, world: w, wake: forever}
+	n := &node{Node: id.Node(fmt.Sprint("n", number)), Disk: id.Disk(number), world: w, wake: forever}
 	w.nodes = append(w.nodes, n)
 	return n
 }

@@ -45,7 +45,7 @@ func (s *fileSystem) status(err error) fuse.Status {
 func (s *fileSystem) describe(file volume.Attributes, out *fuse.Attr) {
 	*out = fuse.Attr{
 		Ino: uint64(file.Number), Mode: file.Mode, Nlink: 1, Size: uint64(file.Size), Blocks: uint64(file.Size+511) / 512,
-		Blksize: change.PageSize, Owner: fuse.Owner{Uid: s.options.UID, Gid: s.options.GID},
+		Blksize: change.PageSize, Uid: s.options.UID, Gid: s.options.GID,
 		Atime: uint64(file.Modified), Mtime: uint64(file.Modified), Ctime: uint64(file.Modified),
 	}
 }

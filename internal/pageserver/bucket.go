@@ -33,7 +33,7 @@ var errBucket = errors.New("the bucket fails")
 
 func watch(b bucket.Bucket, settings timing.Settings) *watchedBucket {
 	return &watchedBucket{
-		Bucket: b, watchdog: watchdog{subject: "the bucket", patience: 4 * settings.OfflineAfter}, slots: semaphore.NewWeighted(maxRequests),
+		Bucket: b, subject: "the bucket", patience: 4 * settings.OfflineAfter, slots: semaphore.NewWeighted(maxRequests),
 	}
 }
 

@@ -68,7 +68,7 @@ func openLayerFiles(options Options) (*layerFiles, error) {
 	entries, err := os.ReadDir(dir)
 	f := &layerFiles{
 		dir: dir, capacity: options.DiskBytes, writeFile: options.WriteFile, byShard: map[id.Shard]map[layer.Name]*layerFile{},
-		watchdog: watchdog{subject: "the disk", patience: 10 * options.Timing.OfflineAfter}, descriptors: newDescriptors(),
+		subject: "the disk", patience: 10 * options.Timing.OfflineAfter, descriptors: newDescriptors(),
 	}
 	for _, entry := range entries {
 		key, isLayer := parseFileKey(entry.Name())

@@ -145,9 +145,8 @@ func (h *harness) fork(parent *branch, entries int) {
 		b.entries = slices.Clone(parent.entries[:entries])
 		source.Parent, source.Origin = parent.id, b.entries[entries-1].end
 	}
-	b.log = redolog.Open(h.compute, redolog.LogConfig{Clock: h.now, WriterConfig: redolog.WriterConfig{
-		Log: b.id.Log(), Term: 1, Origin: source.Origin, Founders: h.members, Timing: timing.Fast(),
-	}})
+	b.log = redolog.Open(h.compute, redolog.LogConfig{Clock: h.now,
+		Log: b.id.Log(), Term: 1, Origin: source.Origin, Founders: h.members, Timing: timing.Fast()})
 	b.pages = pageclient.New(h.compute, pageclient.Config{Branch: b.id, Timing: timing.Fast(), Logger: slog.New(slog.DiscardHandler)})
 	h.t.Cleanup(func() { b.log.Close(); b.pages.Close() })
 	_, err := b.log.Ready(context.Background())

@@ -51,7 +51,7 @@ type tenure struct {
 func (s *Server) newReplica(log *journal.Log, now timing.Instant) *replica {
 	// A lease granted just before a restart, or by the member that this one replaces, is unknown here.
 	lease := s.config.Timing.Lease
-	return &replica{Log: log, session: s.newSession(), tenure: tenure{heardAt: now}, earlierLeases: now.Add(lease)}
+	return &replica{Log: log, session: s.newSession(), heardAt: now, earlierLeases: now.Add(lease)}
 }
 
 func (s *Server) newSession() id.Incarnation { return id.Incarnation(s.config.Random.Uint64()) }

@@ -34,8 +34,8 @@ func startCluster(t testing.TB) *cluster {
 
 func (c *cluster) takeOver(term id.Term) *redolog.Log {
 	log := redolog.Open(c.mesh, redolog.LogConfig{
-		WriterConfig: redolog.WriterConfig{Log: 1, Term: term, Incarnation: id.Incarnation(term), Founders: c.members, Timing: timing.Relaxed()},
-		Clock:        func() timing.Stamp { return timing.Stamp(timing.Now()) },
+		Log: 1, Term: term, Incarnation: id.Incarnation(term), Founders: c.members, Timing: timing.Relaxed(),
+		Clock: func() timing.Stamp { return timing.Stamp(timing.Now()) },
 	})
 	c.t.Cleanup(log.Close)
 	_, err := log.Ready(c.t.Context())

@@ -107,7 +107,7 @@ func (s *Server) findReplica(log id.Log) (int, bool) {
 func (s *Server) replica(now timing.Instant, log id.Log) *replica {
 	i, found := s.findReplica(log)
 	if !found {
-		s.replicas = slices.Insert(s.replicas, i, s.newReplica(&journal.Log{State: journal.State{Log: log}}, now))
+		s.replicas = slices.Insert(s.replicas, i, s.newReplica(&journal.Log{Log: log}, now))
 	}
 	s.touch(s.replicas[i])
 	return s.replicas[i]

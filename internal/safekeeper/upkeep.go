@@ -71,7 +71,7 @@ func (s *Server) letGo(now timing.Instant, r *replica) bool {
 		return len(r.fetches) == 0
 	case s.deleted(r.State.Log):
 		s.journal.Remove(r.Log)
-		r.Log, r.tenure = &journal.Log{State: journal.State{Log: r.State.Log}}, tenure{}
+		r.Log, r.tenure = &journal.Log{Log: r.State.Log}, tenure{}
 	case known && !assigned.Wanted && assigned.Since >= r.History.Last().ID.Start && r.End > r.Floor && s.lost(now, r):
 		// The promise stays, and the empty log must not pass for one that never held anything.
 		s.config.Logger.Info("no longer a member; dropped the entries", "log", r.State.Log)

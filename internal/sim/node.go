@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"holdfast/internal/api"
-	"holdfast/internal/controller"
 	"holdfast/internal/controller/agent"
 	"holdfast/internal/controller/catalog"
 	"holdfast/internal/disk/disktest"
@@ -60,10 +59,8 @@ func (n *node) spawn() {
 	_, keeperProcess := simnet.Spawn(n.host, wire.Safekeeper, n.keeper.Attach)
 	n.compute, n.pages = &compute{node: n}, newPageserver(n)
 	config := agent.Config{
-		Config: controller.Config{
-			Self: n.host.Node, Founders: n.founders, BasePort: 7401, Timing: n.timing, Grace: n.grace, SnapshotBytes: 4 << 10,
-			Random: n.random(), Logger: slog.New(logCounter{n}),
-		},
+		Self: n.host.Node, Founders: n.founders, BasePort: 7401, Timing: n.timing, Grace: n.grace, SnapshotBytes: 4 << 10,
+		Random: n.random(), Logger: slog.New(logCounter{n}),
 		Identity: catalog.Identity{
 			Incarnation: id.Incarnation(n.unique()), Weight: n.weight,
 			Roles: []api.Role{api.ControllerRole, api.SafekeeperRole, api.PageserverRole, api.ComputeRole},

@@ -146,7 +146,7 @@ func (l *location) follow() {
 	for _, source := range l.Branches {
 		b := l.branch(source.Branch)
 		if b == nil {
-			b, l.workAt = &branch{Branch: ledger.Branch{ID: source.Branch, Parent: source.Parent, Origin: source.Origin}, ingested: source.Origin}, 0
+			b, l.workAt = &branch{ID: source.Branch, Parent: source.Parent, Origin: source.Origin, ingested: source.Origin}, 0
 		}
 		if kept = append(kept, b); !slices.Equal(b.sources, source.Safekeepers) {
 			b.sources = source.Safekeepers

@@ -233,7 +233,7 @@ func (m *Monitor) judge(now timing.Instant, p *peer) {
 func (m *Monitor) beat(now timing.Instant, p *peer) {
 	m.sequence++
 	beat := &Beat{
-		Route: Route{From: m.self, To: p.name}, Term: m.term, Sequence: m.sequence,
+		From: m.self, To: p.name, Term: m.term, Sequence: m.sequence,
 		Incarnation: p.Identity.Incarnation, Version: p.version,
 	}
 	Send(m.sender, p.name, beat)

@@ -45,9 +45,9 @@ func newWorld(zones ...string) *world {
 
 func (w *world) addNode(zone string) id.Node {
 	name := id.Node(fmt.Sprintf("n%03d", len(w.names)))
-	w.names, w.nodes[name] = append(w.names, name), &heartbeat.Node{Liveness: heartbeat.Answering, Since: w.now, Summary: heartbeat.Summary{Identity: catalog.Identity{
+	w.names, w.nodes[name] = append(w.names, name), &heartbeat.Node{Liveness: heartbeat.Answering, Since: w.now, Identity: catalog.Identity{
 		Incarnation: 1, Disk: id.Disk(len(w.names) + 1), Zone: zone, Roles: []api.Role{api.SafekeeperRole, api.PageserverRole, api.ComputeRole},
-	}}}
+	}}
 	return name
 }
 

@@ -61,7 +61,7 @@ func (h handler) addNode(r api.AddNode) error {
 	if existing := h.state.Node(r.Name); existing != nil && existing.Incarnation != 0 {
 		return api.Refuse(api.Exists, "node %s is already in the cluster", r.Name)
 	}
-	h.record.Nodes = []catalog.Node{{Name: r.Name, Identity: catalog.Identity{Address: r.Address}, State: api.Offline, Policy: api.Normal}}
+	h.record.Nodes = []catalog.Node{{Name: r.Name, Address: r.Address, State: api.Offline, Policy: api.Normal}}
 	return nil
 }
 

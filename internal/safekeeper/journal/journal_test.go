@@ -31,8 +31,8 @@ func newWriter(t testing.TB, dir *disktest.Dir, seed uint64) *writer {
 	j, err := Open(dir, options)
 	require.NoError(t, err)
 	w := &writer{Journal: j, t: t, random: rand.New(rand.NewPCG(seed, 0))}
-	j.Add(&Log{State: State{Log: 0, Promised: 1}})
-	j.Add(&Log{State: State{Log: 1, Promised: 1}})
+	j.Add(&Log{Log: 0, Promised: 1})
+	j.Add(&Log{Log: 1, Promised: 1})
 	require.True(t, w.flush())
 	return w
 }
