@@ -304,11 +304,13 @@ func TestDamageIsRepairedAndNeverServed(t *testing.T) {
 	// Nothing but full memtables is uploaded, so the log keeps its entries.
 	c := start(t, smallCaches, configured(func(config *node.Config) { config.UploadEvery = node.Duration(time.Hour) }))
 	c.sql(fill("precious", 30), `CHECKPOINT`)
-	want, roles := c.checksum(c.URL, "precious"), c.healthy()
+	want := c.checksum(c.URL, "precious")
+	var roles rig.Roles
 
 	c.await(func(status api.Status) bool { return mainOf(status).Behind(mainOf(status).Uploaded) < 20<<20 })
 	// A merge may replace the damaged layers before anything reads them.
 	c.eventually("a read of a damaged layer", func() bool {
+		roles = c.healthy()
 		layers, _ := rig.FilesUnder(c.roleDir(roles.Attached, api.PageserverRole), "")
 		for _, layer := range layers {
 			if !strings.HasSuffix(layer, ".partial") {
@@ -320,17 +322,20 @@ func TestDamageIsRepairedAndNeverServed(t *testing.T) {
 		return strings.Contains(c.logOf(roles.Attached), "a cached layer is damaged")
 	})
 
-	c.sql(fill("newest", 2))
-	want += c.checksum(c.URL, "newest")
 	keeper := c.Others(roles.Primary, roles.Attached)[0]
-	c.must(c.Kill(keeper))
-	segments, _ := rig.FilesUnder(c.roleDir(keeper, api.SafekeeperRole), ".segment")
-	for _, segment := range segments {
-		flip(t, segment, 5000, 16<<20, 300<<10)
-	}
-	c.must(c.Start(keeper))
-	c.eventually("the repair", func() bool { return strings.Contains(c.logOf(keeper), "repaired damaged entries") })
-	c.healthy()
+	// An upload may make the damaged entries needless before they are repaired.
+	c.eventually("the repair", func() bool {
+		c.sql(`DROP TABLE IF EXISTS newest`, fill("newest", 2))
+		c.must(c.Kill(keeper))
+		segments, _ := rig.FilesUnder(c.roleDir(keeper, api.SafekeeperRole), ".segment")
+		for _, segment := range segments {
+			flip(t, segment, 5000, 16<<20, 300<<10)
+		}
+		c.must(c.Start(keeper))
+		c.healthy()
+		return strings.Contains(c.logOf(keeper), "repaired damaged entries")
+	})
+	want += c.checksum(c.URL, "newest")
 	c.KillAll()
 	c.must(c.Wipe(roles.Primary, api.PageserverRole), c.Wipe(keeper, api.PageserverRole), c.Start(keeper), c.Start(roles.Primary))
 	require.Equal(t, want, c.checksum(c.URL, "precious")+c.checksum(c.URL, "newest"))

@@ -54,7 +54,8 @@ func TestEachRecordGoesToOneShardAndDropsToAll(t *testing.T) {
 	for index := range uint16(3) {
 		kept, err := change.Filter(nil, payload, id.Shard{Index: index, Count: 3})
 		require.NoError(t, err)
-		for record := range change.Records(kept) {
+		for record, err := range change.Records(kept) {
+			require.NoError(t, err)
 			kinds[record.Kind]++
 		}
 	}

@@ -53,6 +53,7 @@ func (m *Memtable) Add(end id.Position, time timing.Stamp, payload []byte) error
 	if end <= m.end {
 		return fmt.Errorf("entry ends at %d, but %d is already ingested", end, m.end)
 	}
+	records := make([]change.Record, 0, 32)
 	for record, err := range change.Records(payload) {
 		if err == nil && record.Kind != change.Drop && record.Page == clockPage {
 			err = fmt.Errorf("page %v is reserved", clockPage)
@@ -60,12 +61,13 @@ func (m *Memtable) Add(end id.Position, time timing.Stamp, payload []byte) error
 		if err != nil {
 			return fmt.Errorf("entry that ends at %d: %w", end, err)
 		}
+		records = append(records, record)
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.stamp(end, time)
 	first := len(m.versions)
-	for record := range change.Records(payload) {
+	for _, record := range records {
 		if record.Kind == change.Drop {
 			m.drop(record.Page.File, drop{record.Page.Block, record.End, end}, m.versions[first:])
 		} else {

@@ -52,6 +52,7 @@ type layerFiles struct {
 	dir         string
 	capacity    int64
 	writeFile   func(string, []byte, os.FileMode) error
+	writes      atomic.Uint64
 	descriptors descriptors
 	watchdog
 
@@ -88,7 +89,8 @@ func (f *layerFiles) path(key fileKey) string {
 // write stores a layer.
 func (f *layerFiles) write(key fileKey, data []byte, pinned bool) error {
 	done := f.begin()
-	partial := f.path(key) + partialSuffix
+	// Two readers may fetch one layer at the same time.
+	partial := fmt.Sprintf("%s.%d%s", f.path(key), f.writes.Add(1), partialSuffix)
 	err := f.writeFile(partial, data, 0o600)
 	if err == nil {
 		err = os.Rename(partial, f.path(key))

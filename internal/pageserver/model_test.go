@@ -199,7 +199,8 @@ func (h *harness) check(b *branch) {
 	}
 	model, first := make([][change.PageSize]byte, len(pages)), h.retained(b)
 	for n, e := range b.entries {
-		for record := range change.Records(e.payload) {
+		for record, err := range change.Records(e.payload) {
+			require.NoError(h.t, err)
 			for i, page := range pages {
 				if record.Page == page.Key || record.Kind == change.Drop && record.Page.File == page.Key.File && record.Page.Block <= page.Key.Block && page.Key.Block < record.End {
 					require.NoError(h.t, record.Apply(model[i][:]))
