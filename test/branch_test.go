@@ -28,6 +28,7 @@ func (c *cluster) moment() string {
 }
 
 func TestBranches(t *testing.T) {
+	t.Parallel()
 	c := start(t, withShards(3), smallCaches)
 	c.sql(fill("items", 12))
 	traffic := c.traffic()
@@ -69,6 +70,7 @@ func TestBranches(t *testing.T) {
 }
 
 func TestCollectionSparesWhatAChildNeeds(t *testing.T) {
+	t.Parallel()
 	c := start(t, withShards(2), smallCaches, func(o *rig.Options) { o.Tenant.Retention = time.Second })
 	c.sql(fill("items", 20), `CHECKPOINT`)
 	want := c.checksum(c.URL, "items")
@@ -86,6 +88,7 @@ func TestCollectionSparesWhatAChildNeeds(t *testing.T) {
 }
 
 func TestAChildDoesNotActAsItsParent(t *testing.T) {
+	t.Parallel()
 	c := start(t)
 	archive := need.OpenDir(t)
 	c.must(os.Chmod(archive, 0o777))
@@ -100,6 +103,7 @@ func TestAChildDoesNotActAsItsParent(t *testing.T) {
 }
 
 func TestRestore(t *testing.T) {
+	t.Parallel()
 	c := start(t, withShards(2), smallCaches)
 	c.sql(fill("items", 10))
 	stop := c.load("--file", script(t, `UPDATE items SET id = id WHERE id = 5`))
@@ -139,6 +143,7 @@ func script(t *testing.T, text string) string {
 }
 
 func TestRecoverFromTheBucketAlone(t *testing.T) {
+	t.Parallel()
 	c := start(t, withShards(3), smallCaches, func(o *rig.Options) { o.Tenant.Retention = 2 * time.Second })
 	c.sql(fill("items", 10))
 	c.run("branch", "create", "app/child")

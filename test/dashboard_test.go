@@ -24,6 +24,7 @@ import (
 var picture = flag.String("picture", "", "where to save a picture of the dashboard")
 
 func TestDashboard(t *testing.T) {
+	t.Parallel()
 	browser := need.Program(t, "chromium")
 	c := start(t, withShards(2), func(o *rig.Options) {
 		usual := o.Cluster.Configure
@@ -77,6 +78,7 @@ func TestDashboard(t *testing.T) {
 }
 
 func TestPromtoolAcceptsTheAlertRules(t *testing.T) {
+	t.Parallel()
 	output, err := exec.Command(need.Program(t, "promtool"), "check", "rules", "../deploy/alerts.yml").CombinedOutput()
 	require.NoError(t, err, "%s", output)
 }

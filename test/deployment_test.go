@@ -101,6 +101,7 @@ func TestTheDeploymentPage(t *testing.T) {
 }
 
 func TestGoInstallRunsOutsideTheCheckout(t *testing.T) {
+	t.Parallel()
 	dir := t.TempDir()
 	install := exec.Command("go", "install", "../cmd/holdfast")
 	install.Env = append(os.Environ(), "GOBIN="+dir)

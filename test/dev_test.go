@@ -35,6 +35,7 @@ func leftovers(t *testing.T, pids []int, roots []string) (found []string) {
 }
 
 func TestDev(t *testing.T) {
+	t.Parallel()
 	need.FUSE(t)
 	s, bin := shell{t, filepath.Join(t.TempDir(), "a directory")}, need.Postgres(t)
 	arguments := []string{"dev", "--port", freePort(t), "--pg-bin", bin}
@@ -95,6 +96,7 @@ func TestDev(t *testing.T) {
 }
 
 func TestDevSaysWhatIsMissing(t *testing.T) {
+	t.Parallel()
 	s := shell{t, t.TempDir()}
 	complaint := s.refuse("dev", "--pg-bin", t.TempDir())
 	require.Contains(t, complaint, "no usable PostgreSQL")

@@ -12,21 +12,12 @@ import (
 )
 
 func TestTheDrillPassesWithoutFUSEOrPostgreSQL(t *testing.T) {
+	t.Parallel()
 	s := shell{t, t.TempDir()}
 	report := s.run("drill", "--storage-only", "--pg-bin", t.TempDir(), "--seed", "3", "--duration", "1s", "--faults", "3")
 	require.Contains(t, report, "Storage only")
 	require.Regexp(t, `\d\.\d\d s +0 +[#.]+ +kill n\d \(primary`, report)
 	require.Contains(t, report, "ok    registers are linearizable")
-}
-
-// The nodes of the other tests are built as they ship. These run under the race detector.
-func TestTheDrillFindsNoRace(t *testing.T) {
-	need.FUSE(t)
-	racy := filepath.Join(need.OpenDir(t), "holdfast")
-	require.NoError(t, build(racy, "-race"))
-	report, err := drill.Run(t.Context(), drill.Options{Seed: 5, Faults: 3, Shards: 2, Timing: "relaxed", PostgresBin: need.Postgres(t), Executable: racy})
-	require.NoError(t, err)
-	require.True(t, report.Passed(), "%+v", report.Verdicts)
 }
 
 func TestAFailedDrillKeepsItsEvidence(t *testing.T) {

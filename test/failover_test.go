@@ -50,6 +50,7 @@ func TestEachNodeIsKilledAndFrozenUnderLoad(t *testing.T) {
 }
 
 func TestASecondFailoverIsAPromotionToo(t *testing.T) {
+	t.Parallel()
 	// Left to itself, the checkpoint after the first would take hours.
 	c := start(t)
 	c.run("tenant", "set", "app", "checkpoint_timeout=10h", "max_wal_size=1GB")
@@ -61,6 +62,7 @@ func TestASecondFailoverIsAPromotionToo(t *testing.T) {
 }
 
 func TestAScanSurvivesItsPageserver(t *testing.T) {
+	t.Parallel()
 	c := start(t, withNodes(devcluster.Split()), smallCaches)
 	c.sql(fill("big", 60))
 	want := c.checksum(c.URL, "big")
@@ -103,6 +105,7 @@ func TestAScanSurvivesItsPageserver(t *testing.T) {
 }
 
 func TestCachesAreDisposable(t *testing.T) {
+	t.Parallel()
 	c := start(t, smallCaches, withShards(2))
 	c.sql(fill("uploaded", 10))
 	c.awaitUploaded()
@@ -118,6 +121,7 @@ func TestCachesAreDisposable(t *testing.T) {
 }
 
 func TestAMinorityAcknowledgesNothing(t *testing.T) {
+	t.Parallel()
 	c := start(t)
 	traffic, primary := c.traffic(), c.healthy().Primary
 	others := c.Others(primary)
@@ -132,6 +136,7 @@ func TestAMinorityAcknowledgesNothing(t *testing.T) {
 }
 
 func TestSwitchoverHoldsNewClients(t *testing.T) {
+	t.Parallel()
 	c := start(t)
 	c.sql(`CREATE UNLOGGED TABLE light AS SELECT 1 AS n`)
 	refusals := countRefusals(t, c.tools, c.URL)
@@ -159,6 +164,7 @@ func (s slowConn) Read(into []byte) (int, error) {
 }
 
 func TestSwitchoverLetsASlowLoginFinish(t *testing.T) {
+	t.Parallel()
 	c := start(t, configured(func(config *node.Config) { config.Timing = "relaxed" }))
 	c.sql(`CHECKPOINT`)
 	config, err := pgx.ParseConfig(c.URL)

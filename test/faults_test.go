@@ -28,6 +28,7 @@ import (
 )
 
 func TestAHungDiskLosesItsWork(t *testing.T) {
+	t.Parallel()
 	c := start(t, withFaults, smallCaches)
 	traffic, before := c.traffic(), c.healthy()
 	c.must(c.SetFaults(faulty.Faults{DiskHangs: true}, before.Attached))
@@ -42,6 +43,7 @@ func TestAHungDiskLosesItsWork(t *testing.T) {
 }
 
 func TestAStoppedPostmasterIsReplacedAndABusyOneIsNot(t *testing.T) {
+	t.Parallel()
 	c := start(t)
 	c.run("tenant", "set", "app", "max_connections=8")
 	c.run("switchover", "app")
@@ -65,6 +67,7 @@ func TestAStoppedPostmasterIsReplacedAndABusyOneIsNot(t *testing.T) {
 }
 
 func TestACrashOfPostgreSQLOrItsMountGetsANewTerm(t *testing.T) {
+	t.Parallel()
 	c := start(t)
 	traffic := c.traffic()
 	for _, victim := range []func(rig.Roles) int{
@@ -85,6 +88,7 @@ func TestACrashOfPostgreSQLOrItsMountGetsANewTerm(t *testing.T) {
 }
 
 func TestPostgreSQLServesWithoutAnyController(t *testing.T) {
+	t.Parallel()
 	voters, workers := devcluster.Split()[:3], devcluster.Identical(6)[3:]
 	for i := range workers {
 		workers[i].Roles = []api.Role{api.SafekeeperRole, api.PageserverRole, api.ComputeRole, api.EndpointRole}
@@ -112,6 +116,7 @@ func TestPostgreSQLServesWithoutAnyController(t *testing.T) {
 }
 
 func TestALaggingSubscriberResumesWithoutAGap(t *testing.T) {
+	t.Parallel()
 	c := start(t)
 	c.run("tenant", "set", "app", "wal_level=logical")
 	c.run("switchover", "app")
@@ -130,6 +135,7 @@ func TestALaggingSubscriberResumesWithoutAGap(t *testing.T) {
 }
 
 func TestAStaleNodeAloneWaitsAndSaysForWhat(t *testing.T) {
+	t.Parallel()
 	c := start(t)
 	c.must(c.Kill("n3"))
 	c.await(func(status api.Status) bool {
@@ -144,6 +150,7 @@ func TestAStaleNodeAloneWaitsAndSaysForWhat(t *testing.T) {
 }
 
 func TestFreezesOfThePrimary(t *testing.T) {
+	t.Parallel()
 	c := start(t)
 	traffic := c.traffic()
 	for _, span := range frozenSpans {
@@ -168,6 +175,7 @@ func TestFreezesOfThePrimary(t *testing.T) {
 }
 
 func TestTwoPrimariesDieInTurn(t *testing.T) {
+	t.Parallel()
 	c := start(t)
 	traffic, first := c.traffic(), c.healthy().Primary
 	c.must(c.Kill(first))
@@ -178,6 +186,7 @@ func TestTwoPrimariesDieInTurn(t *testing.T) {
 }
 
 func TestAnEmptyDiskHasNoVote(t *testing.T) {
+	t.Parallel()
 	c := start(t)
 	traffic := c.traffic()
 	c.must(c.Kill("n1"), c.Kill("n2"), c.Wipe("n2"), c.Start("n2"))
@@ -195,6 +204,7 @@ func TestAnEmptyDiskHasNoVote(t *testing.T) {
 }
 
 func TestAFullDiskHealsQuietly(t *testing.T) {
+	t.Parallel()
 	c := start(t, withFaults)
 	traffic, before := c.traffic(), c.healthy()
 	full := c.Others(before.Primary, before.Attached)[0]
@@ -213,6 +223,7 @@ func TestAFullDiskHealsQuietly(t *testing.T) {
 }
 
 func TestCommitsGoOnWithoutTheBucket(t *testing.T) {
+	t.Parallel()
 	c := start(t, withFaults, smallCaches)
 	traffic, before := c.traffic(), c.healthy()
 	c.must(c.SetFaults(faulty.Faults{BucketDown: true}))
@@ -229,6 +240,7 @@ func TestCommitsGoOnWithoutTheBucket(t *testing.T) {
 }
 
 func TestBackpressureBoundsAPageserversLag(t *testing.T) {
+	t.Parallel()
 	// With one pageserver there is no other to turn to, so only backpressure can hold the load back.
 	c := start(t, withNodes(slices.Delete(devcluster.Split(), 4, 5)))
 	traffic, before := c.traffic(), c.healthy()
@@ -245,6 +257,7 @@ func TestBackpressureBoundsAPageserversLag(t *testing.T) {
 }
 
 func TestAWrongClockIsNamedAndElectsAnyway(t *testing.T) {
+	t.Parallel()
 	c := start(t, withFaults)
 	traffic := c.traffic()
 	for _, step := range []time.Duration{time.Hour, -time.Hour} {
@@ -261,6 +274,7 @@ func TestAWrongClockIsNamedAndElectsAnyway(t *testing.T) {
 }
 
 func TestAPageserverFrozenMidCompactionDeletesNothingNeeded(t *testing.T) {
+	t.Parallel()
 	c := start(t, withNodes(devcluster.Split()), smallCaches, func(o *rig.Options) { o.Tenant.Retention = time.Second })
 	c.sql(fill("churn", 8))
 	traffic := c.traffic()
@@ -301,6 +315,7 @@ func flip(t *testing.T, path string, from, to, every int) {
 }
 
 func TestDamageIsRepairedAndNeverServed(t *testing.T) {
+	t.Parallel()
 	// Nothing but full memtables is uploaded, so the log keeps its entries.
 	c := start(t, smallCaches, configured(func(config *node.Config) { config.UploadEvery = node.Duration(time.Hour) }))
 	c.sql(fill("precious", 30), `CHECKPOINT`)
@@ -342,6 +357,7 @@ func TestDamageIsRepairedAndNeverServed(t *testing.T) {
 }
 
 func TestEveryNodeDiesAtOnce(t *testing.T) {
+	t.Parallel()
 	c := start(t, withFaults)
 	traffic := c.traffic()
 	for _, order := range [][]id.Node{{"n3", "n1", "n2"}, {"n2", "n3", "n1"}} {

@@ -1,4 +1,5 @@
-// Package test runs the built program on real processes, mounts and PostgreSQL.
+// Package test runs the built program on real processes, mounts and PostgreSQL. A cluster mostly
+// waits, so one runs on each core; tests that saturate the machine run alone.
 package test
 
 import (

@@ -18,6 +18,7 @@ import (
 )
 
 func TestNodesAreAddedDrainedFilledAndRemovedUnderLoad(t *testing.T) {
+	t.Parallel()
 	c := start(t, withShards(8), smallCaches)
 	traffic := c.traffic()
 	require.Contains(t, c.refuse("node", "remove", "n1"), "add and start another")
@@ -45,6 +46,7 @@ func TestNodesAreAddedDrainedFilledAndRemovedUnderLoad(t *testing.T) {
 }
 
 func TestALogChangesItsNumberOfSafekeepersAndReplacesOneThatStaysAway(t *testing.T) {
+	t.Parallel()
 	nodes := devcluster.Identical(5)
 	for i := 3; i < 5; i++ {
 		nodes[i].Roles = []api.Role{api.SafekeeperRole}
@@ -67,6 +69,7 @@ func TestALogChangesItsNumberOfSafekeepersAndReplacesOneThatStaysAway(t *testing
 }
 
 func TestARollingRestartRefusesNoConnection(t *testing.T) {
+	t.Parallel()
 	c := start(t, withShards(2))
 	traffic, refusals := c.traffic(), countRefusals(t, c.tools, c.URL)
 	for _, name := range c.Names() {

@@ -22,6 +22,7 @@ func startInNamespaces(t *testing.T) *cluster {
 }
 
 func TestACancelledCommitIsNeverSeenAndThenLost(t *testing.T) {
+	t.Parallel()
 	c := startInNamespaces(t)
 	c.sql(`CREATE TABLE seen (id int)`)
 	before := c.healthy()
@@ -47,6 +48,7 @@ func TestACancelledCommitIsNeverSeenAndThenLost(t *testing.T) {
 }
 
 func TestACutOffPrimaryAnswersNoStaleRead(t *testing.T) {
+	t.Parallel()
 	c := startInNamespaces(t)
 	c.sql(`CREATE TABLE register AS SELECT 1 AS value`)
 	traffic, before := c.traffic(), c.healthy()
@@ -63,6 +65,7 @@ func TestACutOffPrimaryAnswersNoStaleRead(t *testing.T) {
 }
 
 func TestOneBrokenLinkMovesNoPrimary(t *testing.T) {
+	t.Parallel()
 	c := startInNamespaces(t)
 	traffic, before := c.traffic(), c.apart()
 	for _, link := range [][]id.Node{

@@ -57,6 +57,7 @@ type contents struct {
 }
 
 func TestWhatEachReleaseStoredOpens(t *testing.T) {
+	t.Parallel()
 	need.FUSE(t)
 	if *storeAs != "" {
 		t.Run("store", func(t *testing.T) { storeRelease(t, filepath.Join(releasesDir, *storeAs+archiveSuffix)) })

@@ -18,6 +18,7 @@ func (c *cluster) get(credentialsPath, path string) (int, string, error) {
 }
 
 func TestOnlyTheRightCredentialsOpenAPort(t *testing.T) {
+	t.Parallel()
 	c := start(t)
 	const status = "/holdfast.v1.Admin/Status"
 	code, _, err := c.get(filepath.Join(c.dir, "admin.pem"), status)
@@ -44,6 +45,7 @@ func TestOnlyTheRightCredentialsOpenAPort(t *testing.T) {
 }
 
 func TestSecretsStaySecret(t *testing.T) {
+	t.Parallel()
 	c := start(t)
 	config, err := pgx.ParseConfig(c.URL)
 	c.must(err)
@@ -62,6 +64,7 @@ func TestSecretsStaySecret(t *testing.T) {
 }
 
 func TestCertificatesVerifyAcrossFailoversAndRenewWithoutAnOutage(t *testing.T) {
+	t.Parallel()
 	c := start(t)
 	url := c.run("url", "app", "--verify-full")
 	serial := func() string {

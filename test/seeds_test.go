@@ -13,6 +13,7 @@ import (
 
 // Each of these drills once found a bug at its last fault.
 func TestDrillsThatOnceFailed(t *testing.T) {
+	t.Parallel()
 	for name, options := range map[string]drill.Options{
 		"a branch restored to before its own start, then deleted during a merge": {Seed: 800, Faults: 10},
 		"a branch by a clock that was set while all nodes started":               {Seed: 801, Faults: 10},

@@ -17,6 +17,7 @@ import (
 )
 
 func TestSettings(t *testing.T) {
+	t.Parallel()
 	c := start(t)
 	require.Regexp(t, `work_mem +64MB`, c.run("tenant", "set", "app", "Work_Mem = 64MB", "retention=14 days", `search_path='"my schema", public'`))
 	require.Equal(t, `64MB "my schema", public`, c.sql(`SELECT current_setting('work_mem') || ' ' || current_setting('search_path')`))
@@ -36,6 +37,7 @@ func TestSettings(t *testing.T) {
 }
 
 func TestASettingThatPreventsTheStartCanBeUndone(t *testing.T) {
+	t.Parallel()
 	c := start(t)
 	c.sql(`CREATE TABLE kept AS SELECT 1 AS n`, `ALTER SYSTEM SET shared_preload_libraries = 'absent'`)
 	before := c.healthy()
@@ -51,6 +53,7 @@ func TestASettingThatPreventsTheStartCanBeUndone(t *testing.T) {
 }
 
 func TestAccessRulesSeeTheClientsAddress(t *testing.T) {
+	t.Parallel()
 	c := start(t)
 	c.sql(`CREATE ROLE web LOGIN PASSWORD 'web'`)
 	c.run("tenant", "set", "app", "access=all postgres all; all web 127.0.9.7 reject; hostssl postgres web 127.0.9.0/24")
@@ -77,6 +80,7 @@ func TestAccessRulesSeeTheClientsAddress(t *testing.T) {
 }
 
 func TestPostgreSQLsToolsWorkThroughTheEndpoint(t *testing.T) {
+	t.Parallel()
 	c := start(t)
 	ctx := t.Context()
 	// Through a node that is not the primary's, so that every byte crosses both relays.

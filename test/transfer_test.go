@@ -16,6 +16,7 @@ func as(url, user, password string) string {
 }
 
 func TestImportOfADirectoryAndExport(t *testing.T) {
+	t.Parallel()
 	c := start(t)
 	source := startPlain(t, c.tools, false)
 	c.query(source.url, fill("items", 8), `CREATE EXTENSION pg_trgm`, `CREATE ROLE web LOGIN PASSWORD 'web'`, `ALTER SYSTEM SET lock_timeout = '7s'`)
@@ -51,6 +52,7 @@ func TestImportOfADirectoryAndExport(t *testing.T) {
 }
 
 func TestImportOfARunningServer(t *testing.T) {
+	t.Parallel()
 	c := start(t)
 	source := startPlain(t, c.tools, true)
 	c.query(source.url, fill("items", 8), `CREATE TABLE stream (id serial, at timestamptz DEFAULT now())`)

@@ -20,6 +20,7 @@ const asNobody = `mount -t tmpfs none "$1/dev" && mknod -m 666 "$1/dev/fuse" c 1
 	exec setpriv --reuid=nobody --regid=nogroup --clear-groups "$@"`
 
 func TestAnOrdinaryUserRunsTheDrill(t *testing.T) {
+	t.Parallel()
 	need.Root(t)
 	need.FUSE(t)
 	need.Program(t, "fusermount3")

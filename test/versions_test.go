@@ -33,6 +33,7 @@ func newestPostgres(t *testing.T) string {
 }
 
 func TestTenantsOfTwoVersionsGoOnlyWhereTheyCanRun(t *testing.T) {
+	t.Parallel()
 	bin := newestPostgres(t)
 	c := start(t, withNodes(devcluster.Identical(5)), func(o *rig.Options) {
 		usual := o.Cluster.Configure

@@ -56,13 +56,22 @@ func (c *cluster) read(shard id.Shard, to id.Position) (payloads [][]byte) {
 }
 
 func TestATakeoverKeepsFlushedEntriesAndFencesTheOldWriter(t *testing.T) {
+	takeOverAfterWriting(t, 1, 100, 1<<20, 8192, 7)
+}
+
+// More than the window and the reserved segments, with one entry larger than a segment.
+func TestATakeoverKeepsHugeEntries(t *testing.T) {
+	takeOverAfterWriting(t, 1, 100, 20<<20, 8192, 30<<20, 30<<20, 7)
+}
+
+func takeOverAfterWriting(t *testing.T, sizes ...int) {
+	t.Helper()
 	c := startCluster(t)
 	first := c.takeOver(1)
 	var written [][]byte
 	var end id.Position
 	var err error
-	// More than the window and the reserved segments, with one entry larger than a segment.
-	for i, size := range []int{1, 100, 20 << 20, 8192, 30 << 20, 30 << 20, 7} {
+	for i, size := range sizes {
 		written = append(written, bytes.Repeat([]byte{byte(i)}, size))
 		end, err = first.Append(written[i])
 		require.NoError(t, err)

@@ -1,7 +1,6 @@
 package sim
 
 import (
-	"cmp"
 	"flag"
 	"maps"
 	"os"
@@ -18,7 +17,7 @@ import (
 
 var (
 	firstSeed = flag.Uint64("seed", 0, "the first seed")
-	seedCount = flag.Uint64("seeds", 0, "how many seeds to run (default: a number that suits CI); with 1, its story is printed")
+	seedCount = flag.Uint64("seeds", 4000, "how many seeds to run; with 1, its story is printed")
 	until     = flag.String("until", "", "stop at the first violation that matches this pattern")
 )
 
@@ -34,7 +33,7 @@ var rarePaths = []string{
 }
 
 func TestSeeds(t *testing.T) {
-	count := cmp.Or(*seedCount, defaultSeeds)
+	count := *seedCount
 	if count == 1 {
 		require.Empty(t, Run(*firstSeed, os.Stdout).Violation)
 		return

@@ -25,7 +25,7 @@ func Available() error {
 	if os.Geteuid() != 0 {
 		return errors.New("network namespaces need root")
 	}
-	name := fmt.Sprintf("hfprobe%d", os.Getpid())
+	name := fmt.Sprint("hfprobe", rand.Uint64())
 	return ip("netns add "+name, "netns delete "+name)
 }
 
