@@ -149,8 +149,8 @@ func TestAStaleNodeAloneWaitsAndSaysForWhat(t *testing.T) {
 	require.Equal(t, "1", c.sql(`SELECT n FROM late`))
 }
 
+// It runs alone: beside another cluster, the shortest freeze may last long enough to count.
 func TestFreezesOfThePrimary(t *testing.T) {
-	t.Parallel()
 	c := start(t)
 	traffic := c.traffic()
 	for _, span := range frozenSpans {
